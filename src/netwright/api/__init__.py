@@ -1,0 +1,1 @@
+"""The Python API: where names and options become objects."""

@@ -1,0 +1,112 @@
+"""The calls that only look: `inspect` at data, and `describe` at an architecture."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+from pydantic import ValidationError
+
+from netwright.core.architecture import Architecture
+from netwright.core.errors import InputError, choose, first_problem
+from netwright.core.units import parse_size
+from netwright.data.dataset import Dataset, Role
+from netwright.data.reading import read_dataset
+from netwright.runs.folder import model_folder
+from netwright.runtime.card import CARD, Card
+from netwright.spaces.presets import PRESETS
+
+TASKS = ("detect",)
+
+
+class DataOptions(TypedDict, total=False):
+    format: str | None  # "coco", "voc", "yolo" or "sku110k"; recognised if None
+    task: str | None
+    label_frame: str | None  # "upright" or "stored": the frame of the boxes of photos with an EXIF rotation
+    group_by: str | None  # a regular expression; images with the same match stay together when a split is made
+
+
+def read_data(data: str | os.PathLike[str], options: DataOptions) -> Dataset:
+    choose("--task", options.get("task") or TASKS[0], TASKS)
+    return read_dataset(
+        Path(data),
+        format=options.get("format"),
+        label_frame=options.get("label_frame"),
+        group_by=options.get("group_by"),
+    )
+
+
+def inspect(data: str | os.PathLike[str], **options: Unpack[DataOptions]) -> dict[str, Any]:
+    """What was read, repaired and skipped."""
+    dataset = read_data(data, options)
+    splits = {}
+    for name, samples in dataset.splits.items():
+        labels = np.concatenate([sample.labels[sample.roles == Role.OBJECT] for sample in samples])
+        splits[name] = {
+            "images": len(samples),
+            "objects": len(labels),
+            "ignored": sum(len(sample.labels) for sample in samples) - len(labels),
+            "most_objects": max(sample.objects for sample in samples),
+            "class_objects": dict(
+                zip(dataset.classes, np.bincount(labels, minlength=len(dataset.classes)).tolist(), strict=True)
+            ),
+        }
+    return {
+        "task": dataset.task,
+        "format": dataset.format,
+        "classes": list(dataset.classes),
+        "class_ids": list(dataset.class_ids),
+        "splits": splits,
+        "notes": [asdict(note) for note in dataset.notes],
+    }
+
+
+def resolve_architecture(arch: str | os.PathLike[str], size: str | tuple[int, int] | None = None) -> Architecture:
+    """From a preset's name, an architecture JSON file, a model folder or a run."""
+    path = Path(arch)
+    if isinstance(arch, str) and arch in PRESETS:
+        architecture = PRESETS[arch]
+    elif not path.exists():
+        raise InputError(f"{arch} is not a file, a folder or a preset. The presets are: {', '.join(PRESETS)}.")
+    elif card := _card(path):
+        architecture = card.architecture
+    else:
+        architecture = Architecture.read(path)
+    try:
+        return architecture if size is None else architecture.replace(size=parse_size(size))
+    except ValidationError as error:
+        raise InputError(f"--size {size}: {first_problem(error)}.") from None
+
+
+def describe(
+    arch: str | os.PathLike[str],
+    *,
+    classes: int | None = None,
+    size: str | tuple[int, int] | None = None,
+    task: str | None = None,
+) -> dict[str, Any]:
+    """The parameters and multiply-adds of an architecture. `classes` defaults to a model's own, or else to 80."""
+    choose("--task", task or TASKS[0], TASKS)
+    architecture = resolve_architecture(arch, size)
+    if classes is None:
+        card = None if arch in PRESETS else _card(Path(arch))
+        classes = len(card.classes) if card else 80
+    if classes < 1:
+        raise InputError(f"--classes should be at least 1, not {classes}.")
+    from netwright.nets.network import Builder, count_macs, count_params
+
+    network = Builder(classes).build(architecture)
+    return {
+        "params": count_params(network),
+        "macs": count_macs(network),
+        "classes": classes,
+        "summary": architecture.summary,
+        "architecture": architecture.model_dump(mode="json"),
+    }
+
+
+def _card(path: Path) -> Card | None:
+    if path.is_dir():
+        return Card.read(model_folder(path) / CARD)
+    return Card.read(path) if path.name == CARD else None

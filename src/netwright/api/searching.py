@@ -1,0 +1,189 @@
+"""The calls that train: `search`, `train` and `demo`."""
+
+import itertools
+import math
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from netwright.api.inspection import DataOptions, read_data, resolve_architecture
+from netwright.core.errors import InputError, choose
+from netwright.core.units import parse_duration
+from netwright.data.dataset import Dataset
+from netwright.data.statistics import Statistics
+from netwright.data.synthetic import write_shelves
+from netwright.engine.clock import Clock
+from netwright.engine.progress import Progress, Watcher
+from netwright.runs.folder import Run, open_run, require_unused
+from netwright.runtime.session import default_threads, usable_cores
+
+if TYPE_CHECKING:
+    from netwright.spaces.base import Space
+
+PathLike = str | os.PathLike[str]
+SPACES = ("auto",)
+STRATEGIES = ("auto", "evolution", "random")
+FLIPS = {
+    "auto": None,
+    "none": (False, False),
+    "horizontal": (True, False),
+    "vertical": (False, True),
+    "both": (True, True),
+}
+
+
+class RunOptions(DataOptions, total=False):
+    device: str  # "auto", "cpu", "cuda" or "cuda:N"
+    threads: int | None  # for training and for timing
+    seed: int
+    pretrained: bool
+    flips: str  # a key of FLIPS
+    progress: Watcher | None
+
+
+def search(
+    data: PathLike,
+    *,
+    budget: str | float = "5m",
+    out: PathLike | None = None,
+    max_latency: str | float | None = None,
+    space: str = "auto",
+    strategy: str = "auto",
+    trials: int | None = None,
+    **options: Unpack[RunOptions],
+) -> Run:
+    """Search, train and export a front of models. A bare `budget` is in seconds, and a bare `max_latency` in ms."""
+    clock = _clock(budget)
+    choose("--space", space, SPACES)
+    choose("--strategy", strategy, STRATEGIES)
+    if trials is not None and trials < 1:
+        raise InputError(f"--trials should be at least 1, not {trials}.")
+    limit = math.inf if max_latency is None else parse_duration(max_latency, unit="ms", what="--max-latency")
+    return _run(
+        Path(data), _folder(out, Path(data).resolve().stem), clock, _auto_space, options, strategy, limit, trials
+    )
+
+
+def train(
+    data: PathLike,
+    *,
+    arch: PathLike,
+    budget: str | float = "5m",
+    out: PathLike | None = None,
+    size: str | tuple[int, int] | None = None,
+    **options: Unpack[RunOptions],
+) -> Run:
+    """Train one architecture: a preset, an architecture JSON file, or that of a model folder or run."""
+    clock = _clock(budget)
+    with clock.spending("setup"):
+        architecture = resolve_architecture(arch, size)
+
+    def fixed_space(statistics: Statistics, capacity: float) -> "Space":
+        from netwright.spaces.fixed import FixedSpace
+
+        return FixedSpace(architecture)
+
+    return _run(Path(data), _folder(out, Path(data).resolve().stem), clock, fixed_space, options)
+
+
+def demo(*, budget: str | float = "2m", out: PathLike | None = None, **options: Unpack[RunOptions]) -> Run:
+    """Search on synthetic shop shelves. The images are saved in the run's `data` folder, to predict on afterwards."""
+    clock, folder = _clock(budget), _folder(out, "demo")
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Path(scratch, "synthetic-shelves")
+        with clock.spending("reading"):
+            write_shelves(data, {"train": 200, "val": 40, "test": 40})
+        run = _run(data, folder, clock, _auto_space, options)
+        shutil.move(data, folder / "data")
+    return run
+
+
+def _auto_space(statistics: Statistics, capacity: float) -> "Space":
+    from netwright.spaces.auto import AutoSpace
+
+    return AutoSpace(statistics, capacity)
+
+
+def _clock(budget: str | float) -> Clock:
+    return Clock(parse_duration(budget, unit="s", what="--budget"))
+
+
+def _folder(out: PathLike | None, name: str) -> Path:
+    """Without `out`: the first of runs/NAME, runs/NAME-2, ... that does not exist."""
+    if out is None:
+        folders = (Path("runs", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+        return next(folder for folder in folders if not folder.exists())
+    require_unused(Path(out))
+    return Path(out)
+
+
+def _run(
+    data: Path,
+    out: Path,
+    clock: Clock,
+    make_space: Callable[[Statistics, float], "Space"],
+    options: RunOptions,
+    strategy: str = "auto",
+    limit: float = math.inf,
+    trials: int | None = None,
+) -> Run:
+    if unknown := options.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    flips = FLIPS[choose("--flips", options.get("flips", "auto"), FLIPS)]
+    threads, seed, watcher = options.get("threads"), options.get("seed", 0), options.get("progress") or (lambda _: None)
+    if threads is not None and not 1 <= threads <= usable_cores():
+        raise InputError(f"--threads should be from 1 to {usable_cores()} on this machine, not {threads}.")
+    if not 0 <= seed < 2**63:
+        raise InputError(f"--seed should be a whole number from 0, not {seed}.")
+    with clock.spending("reading"):
+        dataset = read_data(data, options)
+        _require_trainable(dataset)
+    for line in _account(dataset):
+        watcher(Progress(clock.elapsed, clock.budget, "setup", message=line))
+    with clock.spending("setup"):  # torch takes seconds to import, so faults in the input are reported before it
+        import torch
+
+        from netwright.data.augment import Flips
+        from netwright.engine import assembly
+        from netwright.engine.limit import Limit
+        from netwright.strategies.evolution import Evolution
+        from netwright.strategies.random_search import RandomSearch
+        from netwright.training.machine import pick_device
+
+    settings = assembly.Settings(
+        out=out,
+        make_space=make_space,
+        make_strategy=RandomSearch if strategy == "random" else Evolution,
+        limit=Limit(limit),
+        trials=trials,
+        flips=flips and Flips(*flips),
+        device=pick_device(options.get("device", "auto")),
+        threads=threads or min(torch.get_num_threads(), usable_cores()),
+        timing_threads=threads or default_threads(),
+        pretrained=options.get("pretrained", True),
+        seed=seed,
+    )
+    assembly.run(dataset, settings, clock, watcher)
+    return open_run(out)
+
+
+def _require_trainable(dataset: Dataset) -> None:
+    for split, use in (("train", "train on"), ("val", "validate on")):
+        if not any(sample.objects for sample in dataset.splits.get(split, ())):
+            found = ", ".join(f"{len(samples)} in {name}" for name, samples in dataset.splits.items())
+            raise InputError(f"{dataset.path} has no labelled image to {use}. Its distinct images are: {found}.")
+
+
+def _account(dataset: Dataset) -> list[str]:
+    """What was read, and the first note of each kind."""
+    splits = ", ".join(f"{len(samples)} {name}" for name, samples in dataset.splits.items())
+    counts, firsts = Counter(note.kind for note in dataset.notes), {note.kind: note for note in reversed(dataset.notes)}
+    return [f"read {dataset.format} data: {splits} images; {len(dataset.classes)} class(es)"] + [
+        f"{firsts[kind].file}: {firsts[kind].message}"
+        + (f" (and {count - 1} more like it; see netwright inspect)" if count > 1 else "")
+        for kind, count in counts.items()
+    ]

@@ -1,0 +1,210 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import netwright
+from netwright.core.errors import InputError, NetwrightError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder, or its YAML, JSON or CSV file.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run for its recommended model.")]
+Budget = Annotated[str, Option(help="Wall time for the whole command, such as 90s, 5m or 2h.")]
+Out = Annotated[Path | None, Option(help="A new or empty folder for the run. By default, one under runs/.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Size = Annotated[str | None, Option(metavar="WxH", help="The input size, if not the architecture's own.")]
+Format = Annotated[str | None, Option(help="coco, voc, yolo or sku110k, where the data holds several.")]
+Task = Annotated[str | None, Option(help="detect.")]
+LabelFrame = Annotated[
+    str | None, Option(help="upright or stored: the frame of boxes on photos with an EXIF rotation.")
+]
+GroupBy = Annotated[
+    str | None,
+    Option(
+        metavar="REGEX", help="Images whose names give the same match stay together when a validation split is made."
+    ),
+]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Threads = Annotated[
+    int | None,
+    Option(help="CPU threads for training and timing. By default: all cores for training, up to 4 for timing."),
+]
+Seed = Annotated[int, Option(help="Seeds weights, augmentation and proposals.")]
+Pretrained = Annotated[bool, Option(help="Start from ImageNet weights, downloaded once from huggingface.co.")]
+Flips = Annotated[str, Option(help="auto, none, horizontal, vertical or both. auto measures which are safe.")]
+_ARCH_HELP = "A preset, an architecture JSON file, a model folder or a run."
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(netwright.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
+    """Labelled images and a time budget in; a front of trained, exported models out."""
+
+
+@app.command()
+def demo(
+    budget: Budget = "2m",
+    out: Out = None,
+    device: Device = "auto",
+    threads: Threads = None,
+    seed: Seed = 0,
+    pretrained: Pretrained = True,
+) -> None:
+    """Search for detectors on synthetic shop shelves."""
+    _run(netwright.demo, locals())
+
+
+@app.command()
+def search(
+    data: Data,
+    budget: Budget = "5m",
+    out: Out = None,
+    max_latency: Annotated[str | None, Option(help="A hard limit for one image, such as 5ms.")] = None,
+    space: Annotated[str, Option(help="auto.")] = "auto",
+    strategy: Annotated[str, Option(help="auto, evolution or random.")] = "auto",
+    trials: Annotated[
+        int | None, Option(help="Try at most this many architectures. The budget is still spent.")
+    ] = None,
+    format: Format = None,
+    task: Task = None,
+    label_frame: LabelFrame = None,
+    group_by: GroupBy = None,
+    flips: Flips = "auto",
+    device: Device = "auto",
+    threads: Threads = None,
+    seed: Seed = 0,
+    pretrained: Pretrained = True,
+) -> None:
+    """Search, train and export a front of models."""
+    _run(netwright.search, locals())
+
+
+@app.command()
+def train(
+    data: Data,
+    arch: Annotated[str, Option(help=_ARCH_HELP)],
+    budget: Budget = "5m",
+    out: Out = None,
+    size: Size = None,
+    format: Format = None,
+    task: Task = None,
+    label_frame: LabelFrame = None,
+    group_by: GroupBy = None,
+    flips: Flips = "auto",
+    device: Device = "auto",
+    threads: Threads = None,
+    seed: Seed = 0,
+    pretrained: Pretrained = True,
+) -> None:
+    """Train and export one architecture."""
+    _run(netwright.train, locals())
+
+
+@app.command()
+def predict(
+    model: ModelPath,
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, or folders of them.")],
+    out: Annotated[Path | None, Option(help="Save pictures with the boxes drawn in this folder.")] = None,
+    min_score: Annotated[float | None, Option(help="Instead of the threshold chosen on validation data.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a model on images."""
+    from netwright.cli import predicting
+
+    predicting.predict(netwright.load(model), inputs, out, min_score, as_json)
+
+
+@app.command("eval")
+def evaluate(
+    model: ModelPath,
+    data: Data,
+    split: Annotated[str | None, Option(help="train, val, test or all. By default test, or else val.")] = None,
+    format: Format = None,
+    task: Task = None,
+    label_frame: LabelFrame = None,
+    group_by: GroupBy = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on labelled images."""
+    from netwright.cli.output import show_fields
+
+    scores = netwright.evaluate(
+        model, data, split=split, format=format, task=task, label_frame=label_frame, group_by=group_by
+    )
+    _print(scores, as_json, show_fields)
+
+
+@app.command()
+def inspect(
+    data: Data,
+    format: Format = None,
+    task: Task = None,
+    label_frame: LabelFrame = None,
+    group_by: GroupBy = None,
+    as_json: Json = False,
+) -> None:
+    """Say what was read, repaired and skipped, without training."""
+    from netwright.cli.output import show_inspection
+
+    _print(
+        netwright.inspect(data, format=format, task=task, label_frame=label_frame, group_by=group_by),
+        as_json,
+        show_inspection,
+    )
+
+
+@app.command()
+def describe(
+    arch: Annotated[str, Argument(metavar="ARCH", help=_ARCH_HELP)],
+    classes: Annotated[int | None, Option(help="By default a model's own, or else 80.")] = None,
+    size: Size = None,
+    task: Task = None,
+    as_json: Json = False,
+) -> None:
+    """Print an architecture with its parameters and multiply-adds."""
+    from netwright.cli.output import show_fields
+
+    _print(netwright.describe(arch, classes=classes, size=size, task=task), as_json, show_fields)
+
+
+def _run(call: Callable[..., "netwright.Run"], arguments: dict[str, Any]) -> None:
+    """A training command's options have the names of its API call's."""
+    from netwright.cli.output import show_front
+    from netwright.cli.progress import watching
+
+    with watching() as watcher:
+        run = call(**arguments, progress=watcher)
+    if "data" in arguments:
+        show_front(run, arguments["data"])
+    else:
+        show_front(run, run.path / "data", run.path / "data" / "test")
+
+
+def _print(result: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any]], None]) -> None:
+    if as_json:
+        print(json.dumps(result))
+    else:
+        show(result)
+
+
+def main() -> None:
+    """Typer itself exits with 2 on a wrong option and with 130 on Ctrl-C."""
+    try:
+        app(prog_name="netwright")
+    except (NetwrightError, OSError) as error:
+        from netwright.cli.output import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,108 @@
+"""Results for people, on standard output. Users' text is never read as markup or as terminal codes."""
+
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from netwright.runs.folder import Run
+
+_NOTES_OF_A_KIND = 5
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """A title that begins with ">" aligns its column to the right."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for title in titles:
+        result.add_column(
+            title.lstrip(">"),
+            justify="right" if title.startswith(">") else "left",
+            no_wrap=title != titles[-1],
+            overflow="fold",
+        )
+    for row in rows:
+        result.add_row(*(Text(printable(cell)) for cell in row))
+    return result
+
+
+def _show(content: Table) -> None:
+    Console(width=None if sys.stdout.isatty() else 200).print(content)
+
+
+def show_front(run: "Run", data: Path, images: Path | None = None) -> None:
+    rows = [
+        (
+            ("* " if model == run.recommended else "  ") + model.name,
+            f"{model.score:.3f}",
+            f"{model.latency_ms:.2f}",
+            f"{model.params / 1e6:.2f} M",
+            model.summary,
+        )
+        for model in run.models
+    ]
+    _show(table(("  model", f">val {run.metric.upper()}", ">ms", ">params", "architecture"), rows))
+    print(
+        f"\n* recommended: the fastest within 1% of the best score. Report: {printable(str(run.path / 'report.html'))}\n\nNext:"
+    )
+    for command in (
+        ("eval", run.path, data),
+        ("predict", run.path, images or "IMAGES", "--out", run.path / "predictions"),
+    ):
+        print(
+            "  netwright",
+            printable(
+                shlex.join(
+                    f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word)
+                    for word in command
+                )
+            ),
+        )
+
+
+def show_inspection(found: dict[str, Any]) -> None:
+    splits = found["splits"]
+    print(f"{found['task']}, {found['format']} format\n")
+    rows = [
+        (key.replace("_", " "), *(str(split[key]) for split in splits.values()))
+        for key in ("images", "most_objects", "ignored", "objects")
+    ]
+    rows += [
+        (f"  {name}", *(str(split["class_objects"][name]) for split in splits.values())) for name in found["classes"]
+    ]
+    _show(table(("", *(f">{name}" for name in splits)), rows))
+    print(f"\n{len(found['notes'])} note(s)")
+    shown = Counter[str]()
+    for note in found["notes"]:
+        shown[note["kind"]] += 1
+        if shown[note["kind"]] <= _NOTES_OF_A_KIND:
+            print(" ", printable(f"{note['file']}: {note['message']}"))
+    for kind, count in shown.items():
+        if count > _NOTES_OF_A_KIND:
+            print(f"  and {count - _NOTES_OF_A_KIND} more of the kind {kind}; --json lists all")
+
+
+def show_fields(fields: dict[str, Any]) -> None:
+    """Numbers and text by name; a mapping's entries are indented under it."""
+
+    def text(value: object) -> str:
+        return f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+
+    rows = []
+    for name, value in fields.items():
+        nested = value if isinstance(value, dict) else {}
+        rows += [(name, "" if nested else text(value)), *((f"  {key}", text(each)) for key, each in nested.items())]
+    content = table(("name", "value"), rows)
+    content.show_header = False
+    _show(content)

@@ -1,0 +1,29 @@
+"""The errors that callers are meant to catch."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class NetwrightError(Exception):
+    """A failure with a message written for the user."""
+
+
+class InputError(NetwrightError):
+    """The user's files or options are at fault. The message names the cause and, where there is one, the remedy."""
+
+
+def first_problem(error: "ValidationError") -> str:
+    """One line for the first fault that pydantic found: where it is, and what it is."""
+    problem = error.errors(include_url=False)[0]
+    place = ".".join(str(part) for part in problem["loc"])
+    return f"{place}: {problem['msg']}" if place else problem["msg"]
+
+
+def choose(option: str, value: str, choices: Collection[str]) -> str:
+    """`value`, if it is one of `choices`."""
+    if value not in choices:
+        raise InputError(f"{option} cannot be {value!r}. Choose from: {', '.join(choices)}.")
+    return value

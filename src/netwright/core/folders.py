@@ -1,0 +1,30 @@
+"""Listing users' folders."""
+
+import os
+from pathlib import Path
+
+from netwright.core.images import SUFFIXES
+
+
+def _visible(name: str) -> bool:
+    return not name.startswith(".") and name != "__MACOSX"
+
+
+def list_files(root: Path) -> list[Path]:
+    """Every file under `root`, sorted. Hidden files and folders are left out, and so are runs saved within it."""
+    found: list[Path] = []
+    above = {str(root): frozenset[Path]()}
+    for name, folders, files in os.walk(root, followlinks=True):
+        folder = Path(name)
+        real, ancestors = folder.resolve(), above.pop(name)
+        if real in ancestors or (ancestors and "run.sqlite" in files):  # the first is a link back up the tree
+            folders.clear()
+            continue
+        folders[:] = filter(_visible, folders)
+        above.update({f"{name.rstrip(os.sep)}{os.sep}{child}": ancestors | {real} for child in folders})
+        found += [folder / file for file in files if _visible(file)]
+    return sorted(found, key=str)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES

@@ -1,0 +1,136 @@
+"""The one way in which a file becomes upright 8-bit RGB, and the one way in which that is fitted to a model."""
+
+import io
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
+
+from netwright.core.errors import InputError
+
+Pixels = NDArray[np.uint8]
+Size = tuple[int, int]  # width, height
+PixelRange = tuple[float, float]  # the values that become 0 and 255 in images deeper than 8 bits
+
+SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+PADDING = 114
+JPEG_END = b"\xff\xd9"
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")  # none of these starts another program
+
+
+class UnreadableImageError(InputError):
+    """The file is missing or is not an image. A data set can go on without it."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: {cause}.")
+        self.cause = cause
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
+    """The image, not yet decoded, and the file's bytes. Decoding faults within the block name the file."""
+    try:
+        data = path.read_bytes()
+        # With an end marker, libjpeg decodes what a truncated file holds. A complete file never reaches it.
+        image = Image.open(io.BytesIO(data + JPEG_END if data[:2] == b"\xff\xd8" else data), formats=_FORMATS)
+        if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # phones put previews in MPO frames
+            raise InputError(f"{path} holds several pages or frames. Save each as an image of its own.")
+        if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tag_v2.get(277, 1) > len(image.getbands()):
+            raise InputError(f"{path} is multispectral. Save one or three of its bands as an image.")
+        yield image, data
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path}: {error}") from None
+    except Image.UnidentifiedImageError:
+        raise UnreadableImageError(path, "not a grey or colour image in a known format") from None
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
+        raise UnreadableImageError(path, f"unreadable image ({getattr(error, 'strerror', None) or error})") from None
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation, 1 to 8. From 5 up, turning the image upright swaps its sides."""
+    value = image.getexif().get(ExifTags.Base.Orientation, 1)
+    return value if value in range(1, 9) else 1
+
+
+def deep_pixels(image: Image.Image, data: bytes = b"") -> NDArray[np.float32] | None:
+    """The upright values of an image with more than 8 bits a channel; None for any other."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        return np.nan_to_num(np.asarray(ImageOps.exif_transpose(image), np.float32), posinf=0, neginf=0)
+    if not data or image.mode not in ("RGB", "RGBA"):
+        return None
+    # Pillow keeps only the high byte of 16-bit colour. Decoding with the byte order reversed yields the low one.
+    again = Image.open(io.BytesIO(data))
+    if not any(f"{image.mode};16" in str(tile.args) for tile in again.tile):
+        return None
+
+    def reverse(raw_mode: str) -> str:
+        return raw_mode[:-1] + ("L" if raw_mode.endswith("B") else "B")
+
+    again.tile = [
+        tile._replace(
+            args=(reverse(tile.args[0]), *tile.args[1:]) if isinstance(tile.args, tuple) else reverse(str(tile.args))
+        )
+        for tile in again.tile
+    ]
+    high, low = (np.asarray(ImageOps.exif_transpose(part), np.float32)[..., :3] for part in (image, again))
+    return high * 256 + low
+
+
+def covering_range(low: float, high: float) -> PixelRange:
+    """The smallest of 0..1, 0..255, 0..511, ... that holds the values, extended down to any negative ones."""
+    return min(low, 0.0), 1.0 if high <= 1 else 2.0 ** max(8, math.ceil(math.log2(high + 1))) - 1
+
+
+def scale_to_bytes(values: NDArray[np.float32], pixel_range: PixelRange | None) -> Image.Image:
+    """Scale by the data set's range, widened for an image that exceeds it, so that nothing clips."""
+    least, most = float(values.min()), float(values.max())
+    low, high = pixel_range or covering_range(least, most)
+    low, high = min(low, least), max(high, most)
+    return Image.fromarray(np.rint((values - low) * (255 / (high - low))).astype(np.uint8))
+
+
+def to_rgb(image: Image.Image, pixel_range: PixelRange | None = None, data: bytes = b"") -> Image.Image:
+    """Upright 8-bit RGB. Transparency goes over white."""
+    deep = deep_pixels(image, data)
+    if deep is not None:
+        image = scale_to_bytes(deep, pixel_range)
+    elif orientation(image) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image.load()
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def read_image(path: Path, pixel_range: PixelRange | None = None, *, max_side: int | None = None) -> Image.Image:
+    """Decode a file. With `max_side`, a larger image is shrunk, and a JPEG is never decoded at full size."""
+    with opened(path) as (image, data):
+        if max_side is None or max(image.size) <= max_side:
+            return to_rgb(image, pixel_range, data)
+        image.draft("RGB", fitted_size(image.size, (max_side, max_side)))
+        return fit(to_rgb(image, pixel_range, data), (max_side, max_side))
+
+
+def fitted_size(size: Size, frame: Size) -> Size:
+    """The largest size with the aspect ratio of `size` that fits in `frame`."""
+    scale = min(frame[0] / size[0], frame[1] / size[1])
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def fit(image: Image.Image, frame: Size) -> Image.Image:
+    return image.resize(fitted_size(image.size, frame), Image.Resampling.BILINEAR)
+
+
+def letterbox(image: Image.Image, frame: Size) -> tuple[Pixels, Size]:
+    """The image fitted into the top left of a grey frame, as [H, W, 3], and the size that it has there."""
+    fitted = fit(image, frame)
+    canvas = np.full((frame[1], frame[0], 3), PADDING, np.uint8)
+    canvas[: fitted.height, : fitted.width] = np.asarray(fitted)
+    return canvas, fitted.size

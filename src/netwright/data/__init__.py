@@ -1,0 +1,1 @@
+"""From a user's files to clean samples, cached pixels and augmented batches."""

@@ -1,0 +1,150 @@
+"""Checks a reader's records against the images, repairs what is harmless, and stops at what is not."""
+
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netwright.core.errors import InputError
+from netwright.core.images import Size, UnreadableImageError
+from netwright.data.dataset import Note, Sample
+from netwright.data.probing import Probe, probe
+from netwright.data.readers.records import Annotations, Record
+
+LABEL_FRAMES = ("upright", "stored")
+
+
+@dataclass
+class Cleaned:
+    splits: dict[str | None, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    notes: list[Note] = field(default_factory=list)
+    extremes: list[tuple[float, float]] = field(default_factory=list)  # of deep images outside the test split
+
+
+def _widespread(faulty: int, total: int) -> bool:
+    return faulty > 0 and (faulty == total or (faulty > 2 and 4 * faulty > total))
+
+
+def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
+    result = Cleaned(notes=list(annotations.notes))
+    records = _merge(annotations.records, result.notes)
+    with ThreadPoolExecutor(4) as pool:
+        probes = list(pool.map(probe, [record.image for record in records]))
+    _refuse_unreadable_splits(records, probes)
+    labels = {name: i for i, name in enumerate(annotations.classes)}
+    dropped: list[Note] = []
+    total = lost = 0
+    for record, found in zip(records, probes, strict=True):
+        if isinstance(found, UnreadableImageError):
+            result.notes.append(
+                Note("unreadable", str(record.image), f"{found.cause}; skipped, with its labels in {record.source}")
+            )
+            continue
+        if found.truncated:
+            result.notes.append(Note("truncated", str(record.image), "is a truncated JPEG; what it holds is used"))
+        if found.extremes and record.split != "test":
+            result.extremes.append(found.extremes)
+        table = np.array([(*box[:4], labels[box.label], box.role) for box in record.boxes], np.float64).reshape(-1, 6)
+        table[:, :4] = _upright_pixels(table[:, :4], record, found, label_frame)
+        table, repairs = _repair(table, found.size)
+        for kind, count in repairs.items():
+            if count:
+                note = Note(kind, str(record.source), f"{count} of the boxes of {record.image.name} {_REPAIRS[kind]}")
+                result.notes.append(note)
+                dropped += [note] * (kind == "dropped")
+        total, lost = total + len(record.boxes), lost + repairs["dropped"]
+        boxes, (classes, roles) = table[:, :4].astype(np.float32), table[:, 4:].T.astype(np.int64)
+        result.splits[record.split].append(
+            Sample(record.image, found.size, found.digest, boxes, classes, roles, record.group)
+        )
+    if _widespread(lost, total):
+        raise InputError(
+            f"{dropped[0].file}: {lost} of the data set's {total} boxes are empty, not finite or outside their image. "
+            "The coordinates probably follow another convention than this format's."
+        )
+    if total and all(
+        sample.boxes.max(initial=0) <= 2 < min(sample.size) for s in result.splits.values() for sample in s
+    ):
+        raise InputError(
+            f"{records[0].source}: every box lies in its image's first two pixels. Give pixels, not fractions."
+        )
+    return result
+
+
+def _merge(records: list[Record], notes: list[Note]) -> list[Record]:
+    """One record for each image and split, in an order that does not depend on the files' own."""
+    merged: dict[tuple[str, Path], Record] = {}
+    for record in records:
+        key = (record.split or "", record.image)
+        if key in merged:
+            notes.append(
+                Note("merged", str(record.source), f"lists {record.image.name} twice; the entries were merged")
+            )
+            record = replace(merged[key], boxes=merged[key].boxes + record.boxes)
+        merged[key] = record
+    return sorted(merged.values(), key=lambda record: (record.split or "", str(record.image)))
+
+
+def _refuse_unreadable_splits(records: list[Record], probes: list[Probe | UnreadableImageError]) -> None:
+    for split, total in Counter(record.split for record in records).items():
+        failed = [(r, p) for r, p in zip(records, probes, strict=True) if r.split == split and not isinstance(p, Probe)]
+        if _widespread(len(failed), total):
+            record, error = failed[0]
+            raise InputError(
+                f"{record.source}: {len(failed)} of the {total} {split or 'listed'} images are missing or unreadable. "
+                f"The first is {error}"
+            )
+
+
+def _upright_pixels(
+    boxes: NDArray[np.float64], record: Record, found: Probe, label_frame: str | None
+) -> NDArray[np.float64]:
+    upright = found.size
+    stored = upright[::-1] if found.orientation > 4 else upright
+    declared = record.declared_size
+    if declared and declared != upright:
+        sizes = f"{record.source} gives {record.image.name} the size {declared[0]:g}x{declared[1]:g}"
+        if declared != stored:
+            raise InputError(f"{sizes}, but it is {upright[0]}x{upright[1]}. Was the image resized after labelling?")
+        if label_frame is None:
+            raise InputError(
+                f"{sizes}, which fits it only before its EXIF rotation, so the boxes may be in either frame. "
+                "Choose with --label-frame stored or --label-frame upright."
+            )
+    frame = np.tile(stored if label_frame == "stored" else upright, 2)
+    if record.fractions:
+        boxes = boxes * frame
+    if label_frame == "stored":
+        if found.orientation in (2, 3, 7, 8):
+            boxes[:, [0, 2]] = stored[0] - boxes[:, [2, 0]]
+        if found.orientation in (3, 4, 6, 7):
+            boxes[:, [1, 3]] = stored[1] - boxes[:, [3, 1]]
+        if found.orientation > 4:
+            boxes = boxes[:, [1, 0, 3, 2]]
+    return boxes
+
+
+_REPAIRS = {
+    "reordered": "had swapped corners; reordered",
+    "clipped": "reached outside the image; clipped",
+    "dropped": "had no area, lay outside the image or were not finite; dropped",
+    "duplicate-box": "repeated another exactly; merged",
+}
+
+
+def _repair(table: NDArray[np.float64], size: Size) -> tuple[NDArray[np.float64], dict[str, int]]:
+    """`table` has the columns x1, y1, x2, y2, label and role. The result is sorted."""
+    first, second = table[:, :2], table[:, 2:4]
+    ordered = np.hstack([np.minimum(first, second), np.maximum(first, second)])
+    inside = ordered.clip(0, np.tile(size, 2)).round(3)
+    valid = np.isfinite(ordered).all(1) & (inside[:, 2:] > inside[:, :2]).all(1)
+    kept = np.unique(np.hstack([inside, table[:, 4:]])[valid], axis=0)
+    return kept, {
+        "reordered": int(((first > second).any(1) & valid).sum()),
+        "clipped": int((np.abs(inside - ordered) > 0.01).any(1)[valid].sum()),  # less is rounding in the file
+        "dropped": int((~valid).sum()),
+        "duplicate-box": int(valid.sum()) - len(kept),
+    }

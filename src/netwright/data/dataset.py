@@ -1,0 +1,65 @@
+"""A data set after reading: upright pixel boxes, and an account of what was repaired."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netwright.core.errors import InputError
+from netwright.core.images import PixelRange, Size
+
+SPLITS = ("train", "val", "test")
+
+
+class Role(IntEnum):
+    """Crowds and difficult objects are neither targets nor background."""
+
+    OBJECT = 0
+    CROWD = 1
+    DIFFICULT = 2
+
+
+@dataclass(frozen=True)
+class Note:
+    """One repair, skip or warning."""
+
+    kind: str
+    file: str
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    path: Path
+    size: Size  # upright
+    digest: str  # of the file's bytes
+    boxes: NDArray[np.float32]  # [n, 4]: x1, y1, x2, y2 in pixels, where the image's corner is 0, 0
+    labels: NDArray[np.int64]  # [n]: indices into the data set's classes
+    roles: NDArray[np.int64]  # [n]: values of Role
+    group: str | None = None  # images of one group stay on one side of a split that we make
+
+    @property
+    def objects(self) -> int:
+        return int((self.roles == Role.OBJECT).sum())
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Path
+    format: str
+    classes: tuple[str, ...]
+    class_ids: tuple[int | str, ...]  # as the annotation files number them
+    splits: dict[str, list[Sample]]
+    notes: list[Note]
+    pixel_range: PixelRange | None
+    task: str = "detect"
+
+    def split(self, name: str) -> list[Sample]:
+        """The samples of one split, or of "all"."""
+        if name == "all":
+            return [sample for samples in self.splits.values() for sample in samples]
+        if name not in self.splits:
+            raise InputError(f"{self.path} has no {name} split. It has: {', '.join(self.splits)}.")
+        return self.splits[name]

@@ -1,0 +1,50 @@
+"""What a reader hands over: annotations as the files state them, not yet checked against the images."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from netwright.data.dataset import Note, Role
+
+
+class Box(NamedTuple):
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    label: str
+    role: Role = Role.OBJECT
+
+
+@dataclass
+class Record:
+    """One image's annotations."""
+
+    image: Path  # need not exist
+    source: Path  # the annotation file
+    split: str | None
+    boxes: list[Box] = field(default_factory=list)
+    declared_size: tuple[float, float] | None = None
+    fractions: bool = False  # coordinates are fractions of the image's size rather than pixels
+    group: str | None = None
+
+
+@dataclass
+class Annotations:
+    records: list[Record]
+    classes: dict[str, int | str]  # each name's id in the files, in the order of the labels to be
+    notes: list[Note] = field(default_factory=list)
+
+
+def numbered_classes(records: list[Record]) -> dict[str, int | str]:
+    """Classes for formats that have only names: numbered in alphabetical order."""
+    return {name: i for i, name in enumerate(sorted({box.label for record in records for box in record.boxes}))}
+
+
+def declared_size(width: object, height: object) -> tuple[float, float] | None:
+    """None where a size is absent, zero or negative."""
+    try:
+        size = float(str(width)), float(str(height))
+    except ValueError:
+        return None
+    return size if min(size) > 0 else None

@@ -1,0 +1,141 @@
+"""The files of a data set, and how a name in an annotation file finds its image among them."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from netwright.core.errors import InputError
+from netwright.core.folders import is_image, list_files
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def fold(name: str) -> str:
+    """A name without the differences that file systems add: case, Unicode composition and the kind of slash."""
+    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+
+
+def split_named(*names: str) -> str | None:
+    """The split that the first telling one of `names` speaks of, as "instances_val2017" and "valid" do."""
+    words = (word for name in names for word in reversed(re.findall("[a-z]+", name.lower())))
+    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+
+
+class Tree:
+    """`path` is what the user named: a folder, or one annotation file within the data set."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.named_file = path if path.is_file() else None
+        self.root = path.parent if self.named_file else path
+        if self.named_file and re.match("annot|label", self.root.resolve().name.lower()):
+            self.root = self.root.parent if self.root.name not in ("", "..") else self.root / ".."
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return list_files(self.root)
+
+    @cached_property
+    def images(self) -> list[Path]:
+        return [file for file in self.files if is_image(file)]
+
+    def with_suffix(self, *suffixes: str) -> list[Path]:
+        """The annotation files to consider: the named file alone, if there is one."""
+        return [
+            file for file in ([self.named_file] if self.named_file else self.files) if file.suffix.lower() in suffixes
+        ]
+
+    def split_of(self, folder: Path) -> str | None:
+        """The split that a folder, or one between it and the root, is named for."""
+        return split_named(*reversed(folder.parts[len(self.root.parts) :]))
+
+    def split_of_listing(self, file: Path) -> str | None:
+        """The split of a file that annotates many images, from its name or else its folder."""
+        return split_named(file.stem) or self.split_of(file.parent)
+
+    def one_per_split(self, files: Sequence[Path]) -> dict[str | None, Path]:
+        """Annotation files by split, in the order train, val, test."""
+        found: dict[str | None, Path] = {}
+        for file in files:
+            split = self.split_of_listing(file)
+            if split in found or (found and None in (split, *found)):
+                other = found.get(split) or next(iter(found.values()))
+                raise InputError(
+                    f"{other} and {file} both hold annotations, and their names do not tell the splits apart. "
+                    "Keep one file each with train, val or test in its name, or give one file as the data."
+                )
+            found[split] = file
+        return {split: found[split] for split in (None, "train", "val", "test") if split in found}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        """Images by folded name, with and without the suffix."""
+        index = defaultdict(list)
+        for image in self.images:
+            index[fold(image.name)].append(image)
+            index[fold(image.stem)].append(image)
+        return index
+
+    @cached_property
+    def _folders(self) -> dict[Path, tuple[list[str], str | None]]:
+        """For each folder with images: its folded parts, and its split."""
+        folders = {image.parent for image in self.images}
+        return {folder: (fold(str(folder)).split("/"), self.split_of(folder)) for folder in folders}
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {parts[-1] for parts, _ in self._folders.values()}
+
+    def locate(self, references: Sequence[tuple[str, Path]], split: str | None) -> list[Path]:
+        """The image for each (name, annotation file) of one split; a path that does not exist where there is none.
+
+        Splits often reuse names, so another split's folder is searched only if no image is found outside it.
+        """
+        for anywhere in (split is None, True):
+            found = [self._locate(name, source, split, anywhere) for name, source in references]
+            if any(found):
+                break
+        return [
+            image or source.parent / name.replace("\\", "/").lstrip("/").replace("../", "")
+            for image, (name, source) in zip(found, references, strict=True)
+        ]
+
+    def _locate(self, name: str, source: Path, split: str | None, anywhere: bool) -> Path | None:
+        *stated, base = fold(name).split("/")
+        ranked = []
+        for image in self._by_name.get(base, ()):
+            parts, folder_split = self._folders[image.parent]
+            agreeing = _common_length(stated[::-1], parts[::-1])
+            if not agreeing and (
+                (stated and stated[-1] in self._folder_names) or not (anywhere or folder_split in (split, None))
+            ):
+                continue
+            rank = (
+                agreeing,
+                folder_split == split,
+                _common_length(source.parent.parts, image.parent.parts),
+                image.parent == source.parent,
+                image.parent.name == source.parent.name,
+                parts[-1] in ("images", "jpegimages"),
+                name.endswith((image.name, image.stem)),
+            )
+            ranked.append((rank, image))
+        ranked.sort(reverse=True)
+        if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
+            raise two_images(source, ranked[1][1], ranked[0][1])
+        return ranked[0][1] if ranked else None
+
+
+def two_images(source: Path, first: Path, second: Path) -> InputError:
+    return InputError(f"{source} matches two images, {first} and {second}. Rename or remove one.")
+
+
+def _common_length(a: Sequence[str], b: Sequence[str]) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

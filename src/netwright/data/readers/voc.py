@@ -1,0 +1,134 @@
+"""Pascal VOC: one XML file for each image, with splits in `ImageSets` or in folder names."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from xml.etree import ElementTree
+
+from netwright.core.errors import InputError
+from netwright.core.files import read_text
+from netwright.core.folders import is_image
+from netwright.data.dataset import Note, Role
+from netwright.data.readers.records import Annotations, Box, Record, declared_size, numbered_classes
+from netwright.data.readers.tree import Tree, fold, split_named
+
+EXPECTED = "Pascal VOC XML files"
+
+
+def find(tree: Tree) -> list[Path]:
+    files = tree.with_suffix(".xml")
+    return files if any(re.search(rb"<annotation[\s>]", file.read_bytes()) for file in files[:20]) else []
+
+
+def read(tree: Tree, files: list[Path]) -> Annotations:
+    records: list[Record] = []
+    notes: list[Note] = []
+    for split, sources in _splits(tree, files, notes).items():
+        images = tree.locate([(source.stem, source) for source in sources], split)
+        for source, image in zip(sources, images, strict=True):
+            if record := _record(source, image, split, notes):
+                records.append(record)
+    _to_pixel_edges(records, notes)
+    folders, labelled = {record.image.parent for record in records}, {fold(file.stem) for file in files}
+    notes += [
+        Note("unlabelled", str(image), "has no XML file; skipped")
+        for image in tree.images
+        if image.parent in folders and fold(image.stem) not in labelled
+    ]
+    return Annotations(records, numbered_classes(records), notes)
+
+
+def _splits(tree: Tree, files: list[Path], notes: list[Note]) -> dict[str | None, list[Path]]:
+    splits: dict[str | None, list[Path]] = defaultdict(list)
+    lists = _image_sets(tree)
+    by_stem = defaultdict(list)
+    for file in files:
+        by_stem[fold(file.stem)].append(file)
+    for listing in lists:
+        for line in filter(None, map(str.strip, read_text(listing).splitlines())):
+            name = Path(fold(line)).name
+            if matches := by_stem.get(name) or (is_image(Path(name)) and by_stem.get(Path(name).stem)):
+                # Several years may lie side by side, each with its own lists.
+                home = next(folder.parent for folder in listing.parents if folder.name.lower() == "imagesets")
+                splits[listing.stem.lower()] += [file for file in matches if file.is_relative_to(home)] or matches
+            else:
+                notes.append(Note("unlabelled", str(listing), f"lists {line}, which has no XML file; skipped"))
+    listed = {file for sources in splits.values() for file in sources}
+    both = splits.pop("trainval", [])
+    named: dict[str | None, list[Path]] = defaultdict(list)
+    for name, sources in splits.items():
+        named[split_named(name or "")] += sources
+    taken = {*named["train"], *named["val"]}
+    named["train"] += [file for file in both if file not in taken]
+    has_training_list = bool(named["train"])
+    for file in files:
+        if file in listed:
+            continue
+        if has_training_list:
+            notes.append(Note("unlisted", str(file), "is in none of the ImageSets lists; skipped"))
+        else:
+            named[tree.split_of(file.parent)].append(file)
+    return {split: list(dict.fromkeys(sources)) for split, sources in named.items() if sources}
+
+
+def _image_sets(tree: Tree) -> list[Path]:
+    """The split lists, without those for single classes, segmentation and the like."""
+    return [
+        file
+        for file in tree.files
+        if file.suffix.lower() == ".txt"
+        and file.stem.isalpha()
+        and split_named(file.stem)
+        and fold(str(file.parent)).endswith(("imagesets", "imagesets/main"))
+    ]
+
+
+def _record(source: Path, image: Path, split: str | None, notes: list[Note]) -> Record | None:
+    try:
+        root = ElementTree.parse(source).getroot()
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{source}: malformed XML ({error}).") from None
+    if root.tag != "annotation":
+        notes.append(Note("unlisted", str(source), "is not a VOC annotation; skipped"))
+        return None
+    size = declared_size(root.findtext("size/width"), root.findtext("size/height"))
+    record = Record(image, source, split, declared_size=size)
+    for number, element in enumerate(root.findall("object"), 1):
+        name = (element.findtext("name") or "").strip()
+        if not name:
+            raise InputError(f"{source}, object {number}: it has no <name>.")
+        corners = []
+        for tag in ("xmin", "ymin", "xmax", "ymax"):
+            text = element.findtext(f"bndbox/{tag}")
+            try:
+                corners.append(float(text or ""))
+            except ValueError:
+                raise InputError(f"{source}, object {number}: <{tag}> should hold a number, not {text!r}.") from None
+        difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
+        x1, y1, x2, y2 = corners
+        record.boxes.append(Box(x1, y1, x2, y2, name, Role.DIFFICULT if difficult else Role.OBJECT))
+    return record
+
+
+def _to_pixel_edges(records: list[Record], notes: list[Note]) -> None:
+    """VOC names a box's first and last pixel, counting from one. We want its edges, counting from zero."""
+    before, after = 1, 0
+    zero = next((record for record in records if any(0 in box[:4] for box in record.boxes)), None)
+    if zero:
+        # Counting from zero, no pixel has the number `width`: a set that uses it already names edges.
+        edges = any(
+            r.declared_size and (box.x2 == r.declared_size[0] or box.y2 == r.declared_size[1])
+            for r in records
+            for box in r.boxes
+        )
+        before, after = 0, 0 if edges else 1
+        notes.append(Note("zero-based", str(zero.source), "has a corner at 0, so the whole set is read as zero-based"))
+
+    def widen(a: float, b: float) -> tuple[float, float]:
+        return (a - before, b + after) if a <= b else (a + after, b - before)
+
+    for record in records:
+        for i, box in enumerate(record.boxes):
+            if (box.x1, box.y1) != (box.x2, box.y2):  # a single point is a stray click, and keeps its zero area
+                (x1, x2), (y1, y2) = widen(box.x1, box.x2), widen(box.y1, box.y2)
+                record.boxes[i] = box._replace(x1=x1, y1=y1, x2=x2, y2=y2)

@@ -1,0 +1,84 @@
+"""The rows of YOLO label files: boxes, polygons and keypoints."""
+
+import math
+import re
+from pathlib import Path
+
+from netwright.core.errors import InputError
+from netwright.core.files import read_text
+from netwright.data.readers.records import Box
+
+_KEYPOINTS = "Declare kpt_shape in the YAML file, or remove the keypoints."
+
+
+class RowReader:
+    """Reads all the label files of one data set, since only together do they show what long rows are."""
+
+    def __init__(self, names: dict[int, str], keypoint_shape: object) -> None:
+        self.names = names
+        self.seen: dict[int, str] = {}  # stands in for names where the data set gives none
+        self._has_keypoints = keypoint_shape is not None
+        self._polygons = 0
+        self._suspects: list[str] = []
+
+    def read(self, file: Path) -> list[Box]:
+        lines = enumerate(read_text(file).splitlines(), 1)
+        return [self._row(line, f"{file}, line {number}") for number, line in lines if line.strip()]
+
+    def refuse_undeclared_keypoints(self) -> None:
+        if 2 * len(self._suspects) > self._polygons:
+            raise InputError(f"{self._suspects[0]}: this looks like a box with keypoints, not a polygon. {_KEYPOINTS}")
+
+    def _row(self, line: str, place: str) -> Box:
+        if len(line.split()) >= 5:  # spaces separate the values, so a comma between digits is a decimal comma
+            line = re.sub(r"(?<=\d),(?=\d)", ".", line)
+        try:
+            label, *values = map(float, line.replace(",", " ").split())
+        except ValueError:
+            raise InputError(f"{place}: {line.strip()[:60]!r} is not a row of numbers.") from None
+        if not label.is_integer() or label < 0 or (self.names and label not in self.names):
+            known = f"0 to {max(self.names)}" if self.names else "whole numbers from 0"
+            raise InputError(f"{place}: the class {label:g} is out of range. The classes are {known}.")
+        name = self.names.get(int(label)) or self.seen.setdefault(int(label), str(int(label)))
+        if self._has_keypoints:
+            values = values[:4]
+        if len(values) > 4 and _has_visibility_flags(values):
+            raise InputError(f"{place}: this row holds keypoints. {_KEYPOINTS}")
+        if len(values) < 4 or len(values) % 2:
+            raise InputError(
+                f"{place}: found {len(values) + 1} columns. A row is a class and then centre x, centre y, width and "
+                "height, or a class and three or more points. Remove any confidence or track column."
+            )
+        if any(2 < abs(value) < math.inf for value in values):
+            raise InputError(f"{place}: the coordinates look like pixels. Divide them by the image's width and height.")
+        if len(values) == 4:
+            x, y, width, height = values
+            return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, name)
+        self._polygons += 1
+        if _is_box_around_points(values):
+            self._suspects.append(place)
+        if not all(map(math.isfinite, values)):
+            return Box(math.nan, math.nan, math.nan, math.nan, name)
+        return Box(min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), name)
+
+
+def _has_visibility_flags(values: list[float]) -> bool:
+    """Keypoints come as x, y and a flag of 0, 1 or 2. No polygon has a coordinate of 2."""
+    flags = set(values[6::3])
+    return len(values) % 3 == 1 and flags <= {0, 1, 2} and (2 in flags or len(values) > 10)
+
+
+def _is_box_around_points(values: list[float]) -> bool:
+    """Whether the first four values make a box that holds the other points, and make no sense as two vertices."""
+    stray = False
+    for axis in (0, 1):
+        centre, side, *points = values[axis::2]
+        if any(point and abs(point - centre) > 0.55 * side for point in points):  # 0 marks an unlabelled keypoint
+            return False
+        low, high = min(centre, *points), max(centre, *points)
+        stray |= not low - max(high - low, 0.05) / 2 <= side <= high + max(high - low, 0.05) / 2
+    return stray and (len(values) != 8 or not _is_parallelogram(values))
+
+
+def _is_parallelogram(values: list[float]) -> bool:
+    return all(abs(values[i] + values[i + 4] - values[i + 2] - values[i + 6]) < 0.01 for i in (0, 1))

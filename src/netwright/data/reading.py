@@ -1,0 +1,93 @@
+"""Recognises a data set's format and reads it."""
+
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from netwright.core.errors import InputError, choose
+from netwright.core.images import covering_range
+from netwright.data.cleaning import LABEL_FRAMES, clean
+from netwright.data.dataset import Dataset, Note, Sample
+from netwright.data.readers import coco, sku, voc, yolo
+from netwright.data.readers.records import Annotations
+from netwright.data.readers.tree import Tree
+from netwright.data.splitting import settle
+
+
+class Reader(Protocol):
+    EXPECTED: str
+
+    def find(self, tree: Tree) -> list[Path]:
+        """The files that show the data set to be in this format; none if it is not."""
+
+    def read(self, tree: Tree, files: list[Path]) -> Annotations: ...
+
+
+READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo, "sku110k": sku}
+
+
+def read_dataset(
+    path: Path, *, format: str | None = None, label_frame: str | None = None, group_by: str | None = None
+) -> Dataset:
+    if label_frame is not None:
+        choose("--label-frame", label_frame, LABEL_FRAMES)
+    readers = READERS if format is None else {format: READERS[choose("--format", format, READERS)]}
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    try:
+        name, annotations = _annotations(Tree(path), readers)
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {error.strerror}.") from None
+    except RecursionError:
+        raise InputError(f"{path}: an annotation file is nested too deeply.") from None
+    if not annotations.records:
+        raise InputError(f"{path} is empty: its {name} annotations list no images.")
+    cleaned = clean(annotations, label_frame)
+    if not any(sample.objects for samples in cleaned.splits.values() for sample in samples):
+        raise InputError(
+            f"{path} has no labelled objects in its {name} annotations, such as {annotations.records[0].source}."
+        )
+    splits = settle(cleaned.splits, path, group_by, cleaned.notes)
+    classes = tuple(annotations.classes)
+    lows, highs = zip(*cleaned.extremes, strict=True) if cleaned.extremes else ((), ())
+    pixel_range = covering_range(min(lows), max(highs)) if lows else None
+    notes = cleaned.notes + _class_notes(path, classes, splits)
+    if pixel_range:
+        notes.append(
+            Note(
+                "pixel-range",
+                str(path),
+                "has images deeper than 8 bits; {:g} to {:g} becomes 0 to 255".format(*pixel_range),
+            )
+        )
+    return Dataset(path, name, classes, tuple(annotations.classes.values()), splits, notes, pixel_range)
+
+
+def _annotations(tree: Tree, readers: dict[str, Reader]) -> tuple[str, Annotations]:
+    found = {name: files for name, reader in readers.items() if (files := reader.find(tree))}
+    if len(found) > 1:
+        evidence = " and ".join(f"{name} ({files[0]})" for name, files in found.items())
+        raise InputError(f"{tree.path} holds labels in several formats: {evidence}. Choose one with --format.")
+    if not found:
+        cause = "has no labels" if tree.named_file or tree.images else "is empty: it has no images and no labels"
+        raise InputError(
+            f"{tree.path} {cause}. Expected {'; or '.join(reader.EXPECTED for reader in readers.values())}."
+        )
+    ((name, files),) = found.items()
+    return name, readers[name].read(tree, files)
+
+
+def _class_notes(path: Path, classes: tuple[str, ...], splits: dict[str, list[Sample]]) -> list[Note]:
+    if "train" not in splits:
+        return []
+    used = {name: set(np.concatenate([s.labels for s in samples]).tolist()) for name, samples in splits.items()}
+    notes = []
+    for label, name in enumerate(classes):
+        if label not in used["train"]:
+            others = " and ".join(split for split in used if label in used[split])
+            message = (
+                f"only in {others}, so it cannot be learned" if others else "on no object; it is left out of averages"
+            )
+            notes.append(Note("class", str(path), f"has the class {name!r} {message}"))
+    return notes

@@ -1,0 +1,33 @@
+"""From a torch module to the bytes of model.onnx."""
+
+import io
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from netwright.core.images import Size
+from netwright.runtime.session import INPUT
+
+OPSET = 17
+
+
+def export_onnx(graph: nn.Module, size: Size, output_names: Sequence[str]) -> bytes:
+    """`graph` is on the CPU, and takes uint8 [N, H, W, 3].
+
+    This uses the tracing exporter. The newer one takes seconds for each model, and a search exports dozens.
+    """
+    stream = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # it warns of its age, and of each fixed size
+        torch.onnx.export(
+            graph,
+            (torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8),),
+            stream,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=[INPUT],
+            output_names=list(output_names),
+            dynamic_axes={INPUT: {0: "batch"}} | {name: {0: "rows"} for name in output_names},
+        )
+    return stream.getvalue()

@@ -1,0 +1,1 @@
+"""The budgeted loop, and the delivery of its results."""

@@ -1,0 +1,140 @@
+"""Puts a run together, from a data set to a finished folder."""
+
+import math
+import random
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+from netwright.core.errors import InputError
+from netwright.data.augment import Flips
+from netwright.data.cache import ImageCache
+from netwright.data.dataset import Dataset, Note
+from netwright.data.statistics import Statistics
+from netwright.engine.clock import Clock
+from netwright.engine.delivery import finish_all, write_front
+from netwright.engine.lab import Lab
+from netwright.engine.ledger import Ledger
+from netwright.engine.limit import Limit
+from netwright.engine.loop import Search
+from netwright.engine.plan import Plan
+from netwright.engine.progress import Progress, Watcher
+from netwright.nets.families import cached_weights, fetch_weights
+from netwright.nets.network import Builder
+from netwright.report.page import write_report
+from netwright.runs.folder import claim
+from netwright.spaces.base import Space
+from netwright.strategies.base import Strategy
+from netwright.tasks.detect.task import Detection
+from netwright.training import machine
+from netwright.training.trainer import Trainer
+
+_LEAST_WORK = 6.0  # seconds after set-up: a few steps, one score and one export
+_CACHE_MARGIN = 1.25  # room for augmentation to zoom in
+_ERASED = 2  # pixels
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: Path
+    make_space: Callable[[Statistics, float], Space]  # from the data's statistics and the budget's capacity
+    make_strategy: Callable[[Space, int], Strategy]  # from the space and the seed
+    limit: Limit
+    trials: int | None
+    flips: Flips | None  # None: measure which are safe
+    device: torch.device
+    threads: int
+    timing_threads: int
+    pretrained: bool
+    seed: int
+
+
+def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) -> None:
+    """Everything that can be refused is checked before the folder is made."""
+    with machine.prepared(settings.threads):
+        with clock.spending("setup"):
+            statistics = Statistics.of(dataset.split("train"))
+            capacity = clock.budget * machine.steps_per_second(settings.device)
+            space = settings.make_space(statistics, capacity)
+            plan = Plan.of(clock.budget, capacity, pretrained=settings.pretrained)
+        _require_time(clock)
+        weights = _weights(space, clock, watcher) if settings.pretrained else {}
+        # The spill file goes on the run's own disk, since the system's temporary folder may be memory.
+        disk = next(folder for folder in (settings.out, *settings.out.resolve().parents) if folder.is_dir())
+        cache = ImageCache(
+            round(_CACHE_MARGIN * space.max_side), dataset.pixel_range, folder=disk, threads=settings.threads
+        )
+        with closing(cache):
+            with clock.spending("setup"):
+                task = Detection(dataset, statistics, cache, plan.least_crop)
+                validation = dataset.split("val")
+                lab = Lab(
+                    task=task,
+                    builder=Builder(len(dataset.classes), weights, settings.seed),
+                    trainer=Trainer(task, dataset.split("train"), plan.recipe, settings.device, settings.seed),
+                    cache=cache,
+                    validation=random.Random(0).sample(validation, min(len(validation), plan.final_images)),
+                    proxy_images=plan.proxy_images,
+                    timing_threads=settings.timing_threads,
+                    clock=clock,
+                )
+            seeds = settings.limit.fit_seeds(space, lab.time)
+            store = claim(settings.out)
+            notes = dataset.notes + _erased_objects(dataset, max(max(seed.size) for seed in seeds))
+            store.set_facts(
+                data=dataset.path.resolve().name,
+                images={name: len(samples) for name, samples in dataset.splits.items()},
+                notes=[asdict(note) for note in notes],
+                max_latency_ms=settings.limit.ms if math.isfinite(settings.limit.ms) else None,
+                plan=asdict(plan),
+                device=str(settings.device),
+                pretrained=settings.pretrained,
+                seed=settings.seed,
+            )
+            ledger = Ledger(store, lab, clock, watcher)
+            for note in notes[len(dataset.notes) :]:
+                ledger.say(f"{note.file} {note.message}")
+            search = Search(
+                space=space,
+                strategy=settings.make_strategy(space, settings.seed),
+                lab=lab,
+                ledger=ledger,
+                plan=plan,
+                clock=clock,
+                limit=settings.limit,
+                trials=settings.trials or math.inf,
+                flips=settings.flips,
+            )
+            search.run(seeds)
+            front = finish_all(lab, ledger, space, settings.limit, clock, search.finishing_seconds)
+            store.set_facts(flips=lab.flips._asdict())
+            write_front(settings.out, front, dataset, task.metric, lab, ledger, clock)
+    write_report(settings.out)
+
+
+def _require_time(clock: Clock) -> None:
+    if clock.remaining < _LEAST_WORK:
+        raise InputError(
+            f"--budget {clock.budget:g}s is too short: starting and reading the data took {clock.elapsed:.0f} s on this "
+            f"machine. The least that can deliver a model is about {math.ceil(1.3 * clock.elapsed + _LEAST_WORK + 1)}s."
+        )
+
+
+def _weights(space: Space, clock: Clock, watcher: Watcher) -> dict[str, Path]:
+    families = [seed.backbone.family for seed in space.seeds()]
+    if missing := [family for family in families if not cached_weights(family)]:
+        watcher(Progress(clock.elapsed, clock.budget, "setup", message=f"downloading weights for {', '.join(missing)}"))
+    with clock.stopped():
+        return {family: fetch_weights(family) for family in families}
+
+
+def _erased_objects(dataset: Dataset, side: int) -> list[Note]:
+    sizes = [(s.boxes[:, 2:] - s.boxes[:, :2]).min(1) * side / max(s.size) for s in dataset.split("train")]
+    count, total = sum(int((each < _ERASED).sum()) for each in sizes), sum(map(len, sizes))
+    message = (
+        f"has {count} of {total} training boxes under {_ERASED} pixels wide at a {side}-pixel input; they may be missed"
+    )
+    return [Note("tiny", str(dataset.path), message)] if count else []

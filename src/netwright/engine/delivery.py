@@ -1,0 +1,134 @@
+"""Turns the finalists into a front of model folders."""
+
+from pathlib import Path
+
+from netwright.core.architecture import Architecture
+from netwright.core.errors import NetwrightError
+from netwright.core.pareto import Point, dominates
+from netwright.data.dataset import Dataset
+from netwright.deploy.timing import describe_latency
+from netwright.engine.clock import Clock
+from netwright.engine.lab import CandidateError, Finished, Lab
+from netwright.engine.ledger import Candidate, Ledger
+from netwright.engine.limit import Limit
+from netwright.runs.folder import FRONT, MODELS, Entry, Front
+from netwright.runtime.card import CARD, GRAPH, WEIGHTS, Card, Resize
+from netwright.spaces.base import Space
+
+_AS_GOOD = 0.99  # the recommended model is the fastest with this share of the best score
+_LEAST_FRONT = 5
+
+
+def finish_all(
+    lab: Lab, ledger: Ledger, space: Space, limit: Limit, clock: Clock, seconds_each: float
+) -> dict[Candidate, Finished]:
+    """Export, score and time the finalists, best first, and return the front among them, fastest first."""
+    ledger.stage = "export"
+    queue = sorted(ledger.live, key=lambda each: -each.point.score)
+    finished: dict[Candidate, Finished] = {}
+    seen = {each.architecture for each in queue}
+
+    def add(architecture: Architecture | None, parent: Candidate, why: str) -> None:
+        if architecture and architecture not in seen:
+            seen.add(architecture)
+            queue.insert(0, ledger.open(architecture, parent.architecture))
+            ledger.record(queue[0], "started", why)
+
+    while queue:
+        candidate = queue.pop(0)
+        if finished and clock.remaining + 0.03 * clock.budget < seconds_each:
+            ledger.record(candidate, "pruned", "the budget ended before its export")
+            continue
+        start = clock.elapsed
+        try:
+            model = lab.finish(candidate.architecture)
+        except CandidateError as error:
+            ledger.record(candidate, "failed", str(error))
+            continue
+        seconds_each, candidate.latency_ms = clock.elapsed - start, model.latency_ms
+        if model.latency_ms <= limit.ms:
+            finished[candidate] = model
+            ledger.say()
+        else:
+            ledger.record(
+                candidate, "pruned", f"its file is over the latency limit of {limit.ms:g} ms", final_score=model.score
+            )
+            add(
+                space.shrink(candidate.architecture, limit.target / model.latency_ms),
+                candidate,
+                "shrunk to the latency limit",
+            )
+        # Training's scale jitter prepares a model for a somewhat smaller input, so spare time can fill a thin front.
+        if not queue and finished and len(front := _front(finished)) < _LEAST_FRONT:
+            for member in front:
+                if not queue:
+                    add(space.shrink(member.architecture, 0.7), member, "added to widen the front")
+    if not finished:
+        ledger.require_live()
+        raise NetwrightError("No model could be delivered.")
+    front = _front(finished)
+    for candidate, model in finished.items():
+        if candidate not in front:
+            ledger.record(
+                candidate, "pruned", "another exported model is as fast and as accurate", final_score=model.score
+            )
+    return {candidate: finished[candidate] for candidate in front}
+
+
+def _front(finished: dict[Candidate, Finished]) -> list[Candidate]:
+    points = {candidate: Point(model.latency_ms, model.score) for candidate, model in finished.items()}
+    front = [
+        candidate
+        for candidate, point in points.items()
+        if not any(dominates(other, point) for other in points.values())
+    ]
+    return sorted(front, key=points.__getitem__)
+
+
+def write_front(
+    folder: Path,
+    front: dict[Candidate, Finished],
+    dataset: Dataset,
+    metric: str,
+    lab: Lab,
+    ledger: Ledger,
+    clock: Clock,
+) -> None:
+    """front.json comes last, so a run that has one is whole."""
+    entries: list[Entry] = []
+    for candidate, model in front.items():
+        architecture = candidate.architecture
+        name = f"{architecture.backbone.family}-{max(architecture.size)}-t{candidate.number}"
+        home = folder / MODELS / name
+        home.mkdir(parents=True)
+        (home / GRAPH).write_bytes(model.graph)
+        (home / WEIGHTS).write_bytes(model.weights)
+        Card(
+            task=dataset.task,
+            architecture=architecture,
+            classes=dataset.classes,
+            class_ids=dataset.class_ids,
+            input_size=architecture.size,
+            resize=Resize(pixel_range=dataset.pixel_range),
+            thresholds=model.thresholds,
+            metric=metric,
+            score=model.score,
+            validation_images=len(lab.validation),
+            latency=describe_latency(model.latency_ms, lab.timing_threads),
+            params=model.params,
+            macs=model.macs,
+        ).write(home / CARD)
+        figures = {"score": model.score, "latency_ms": model.latency_ms, "params": model.params, "macs": model.macs}
+        entries.append(
+            Entry.model_validate({"name": name, "path": f"{MODELS}/{name}", "summary": architecture.summary} | figures)
+        )
+        ledger.record(candidate, "delivered", f"on the front as {name}", final_score=model.score)
+    recommended = next(entry for entry in entries if entry.score >= _AS_GOOD * entries[-1].score)
+    Front(
+        task=dataset.task,
+        metric=metric,
+        recommended=recommended.name,
+        models=tuple(entries),
+        budget_seconds=clock.budget,
+        seconds=clock.breakdown(),
+    ).write(folder / FRONT)

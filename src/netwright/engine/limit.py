@@ -1,0 +1,41 @@
+"""The latency limit."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from netwright.core.architecture import Architecture
+from netwright.core.errors import InputError
+from netwright.spaces.base import Space
+
+_HEADROOM = 0.9  # timings vary, and a trained model has boxes to suppress
+
+
+@dataclass(frozen=True)
+class Limit:
+    ms: float = math.inf
+
+    @property
+    def target(self) -> float:
+        """What a candidate must meet to be trained."""
+        return _HEADROOM * self.ms
+
+    def fit(
+        self, architecture: Architecture, space: Space, time: Callable[[Architecture], float]
+    ) -> tuple[Architecture, float]:
+        """The architecture shrunk until it meets the target, or as far as it goes, and its latency."""
+        while (latency := time(architecture)) > self.target and (
+            smaller := space.shrink(architecture, self.target / latency)
+        ):
+            architecture = smaller
+        return architecture, latency
+
+    def fit_seeds(self, space: Space, time: Callable[[Architecture], float]) -> dict[Architecture, float]:
+        """The space's seeds, shrunk to the limit. Refuses a limit that none can meet."""
+        fitted = dict(self.fit(seed, space, time) for seed in space.seeds())
+        if (least := min(fitted.values())) > self.target:
+            raise InputError(
+                f"--max-latency {self.ms:g}ms is out of reach: the smallest model takes {least:.2f} ms on this machine "
+                f"before it has boxes to suppress. The nearest safe limit is {math.ceil(150 * least) / 100:g}ms."
+            )
+        return {seed: latency for seed, latency in fitted.items() if latency <= self.target}

@@ -1,0 +1,202 @@
+"""The budgeted search.
+
+All candidates of a backbone family train one set of shared weights on one schedule. Between rounds they are scored,
+the best by Pareto rank stay, and the strategy replaces the others. So the search only decides which networks get the
+next steps, and no step is lost to the models that are delivered.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from netwright.core.architecture import Architecture
+from netwright.data.augment import Flips
+from netwright.engine.clock import Clock
+from netwright.engine.lab import CandidateError, Lab
+from netwright.engine.ledger import Candidate, Ledger
+from netwright.engine.limit import Limit
+from netwright.engine.plan import Plan
+from netwright.engine.promotion import Verdicts, by_family, by_pareto_rank
+from netwright.spaces.base import Space
+from netwright.strategies.base import Proposal, Result, Strategy
+from netwright.training.trainer import Schedule
+
+_SEED_SHARE, _MOST_SEED_SHARE = 0.04, 0.15  # of the schedule, for each family and for all
+_FLIP_TEST_SHARE = 0.15  # of the schedule, before which scores say too little about flips
+_FLIP_TOLERANCE = 0.8  # a flip is safe if mirrored images keep this share of the score
+_SPAN = 5.0  # the finalists' latencies should differ by this factor
+_CLOSING_SECONDS = 1.5  # for the report, and for Python to exit
+
+
+class Search:
+    def __init__(
+        self,
+        *,
+        space: Space,
+        strategy: Strategy,
+        lab: Lab,
+        ledger: Ledger,
+        plan: Plan,
+        clock: Clock,
+        limit: Limit,
+        trials: float,
+        flips: Flips | None,
+    ) -> None:
+        self._space, self._strategy, self._lab, self._ledger = space, strategy, lab, ledger
+        self._plan, self._clock, self._limit, self._trials = plan, clock, limit, trials
+        self._flips_known = flips is not None
+        self._lab.flips = flips or Flips()
+        self._start = time.monotonic()
+        self._timing_seconds = self._scoring_seconds = 0.3  # for one candidate; measured as the search goes
+
+    def run(self, seeds: Mapping[Architecture, float]) -> None:
+        """Spend the budget, but for what delivery needs. The finalists are then the ledger's live candidates."""
+        ledger, plan = self._ledger, self._plan
+        for architecture, latency in seeds.items():
+            if len(ledger.tried) < self._trials:
+                candidate = ledger.open(architecture, None)
+                candidate.latency_ms = latency
+                ledger.record(candidate, "started", "a first guess from the data")
+        done = min(_SEED_SHARE * len(seeds), _MOST_SEED_SHARE) if self._space.stages else _FLIP_TEST_SHARE
+        self._round(done, lambda live: by_family(live, plan.families), leader_weight=1)
+        rounds = plan.rounds(
+            self._space.stages, done, self._clock.remaining, self._scoring_seconds + self._timing_seconds / 2
+        )
+        for i, (ledger.stage, end) in enumerate(rounds, 1):
+            if self._schedule.progress(time.monotonic()) < end or i == len(rounds):
+                self._recruit()
+                count = plan.finalists if i == len(rounds) else plan.survivors
+                self._round(end, lambda live, count=count: by_pareto_rank(live, count), leader_weight=2)  # type: ignore[misc]
+        ledger.stage = "final"
+        self._hold_to_limit()
+        self._widen_front()
+        ledger.require_live()
+        ledger.say(f"training {len(ledger.live)} finalist(s) for the rest of the budget")
+        self._train(1.0, leader_weight=max(1, len(ledger.live) - 1))
+
+    @property
+    def finishing_seconds(self) -> float:
+        """About what it takes to export, score and time one model."""
+        return 0.4 + self._timing_seconds + self._scoring_seconds * len(self._lab.validation) / self._lab.proxy_images
+
+    @property
+    def _schedule(self) -> Schedule:
+        models = self._plan.finalists + 1 if self._space.stages else 1
+        reserve = min(models * self.finishing_seconds, max(0.2 * self._clock.budget, self.finishing_seconds))
+        return Schedule(self._start, self._clock.deadline - reserve - _CLOSING_SECONDS)
+
+    def _train(self, end: float, leader_weight: float) -> None:
+        """The candidate with the highest score gets `leader_weight` steps for each one that another gets."""
+        leader, schedule = self._leader(), self._schedule
+        shares = {each.architecture: leader_weight if each is leader else 1.0 for each in self._ledger.live}
+        self._lab.train(shares, schedule, schedule.start + end * (schedule.end - schedule.start), self._ledger.say)
+
+    def _round(self, end: float, decide: Callable[[Sequence[Candidate]], Verdicts], leader_weight: float) -> None:
+        ledger = self._ledger
+        self._train(end, leader_weight)
+        seconds = []
+        for candidate in list(ledger.live):
+            start = time.monotonic()
+            try:
+                (candidate.score,) = self._lab.score(candidate.architecture)
+                seconds.append(time.monotonic() - start)
+            except CandidateError as error:
+                ledger.record(candidate, "failed", str(error))
+            ledger.say()
+        ledger.require_live()
+        self._scoring_seconds = sum(seconds) / len(seconds)
+        verdicts = decide(ledger.live)
+        self._strategy.tell([Result(each.architecture, each.point, kept) for each, (kept, _) in verdicts.items()])
+        for candidate, (kept, reason) in verdicts.items():
+            ledger.record(candidate, "promoted" if kept else "pruned", reason, proxy_score=candidate.score)
+        if not self._flips_known and end >= _FLIP_TEST_SHARE:
+            self._test_flips()
+        ledger.round += 1
+
+    def _recruit(self) -> None:
+        """Fill the round with proposals that are new, within the limit, and not pruned by the strategy."""
+        ledger = self._ledger
+        places = self._plan.survivors + self._plan.newcomers
+        attempts = 2 * (places - len(ledger.live))  # each costs a timing
+        for _ in range(50 * places):
+            if len(ledger.live) >= places or attempts <= 0 or len(ledger.tried) >= self._trials:
+                break
+            proposal = self._strategy.ask(ledger.stage)
+            if proposal.architecture in ledger.tried:
+                continue
+            attempts -= 1
+            candidate = self._admit(proposal, f"proposed in the {ledger.stage} stage", ask_strategy=True)
+            # What is a little too slow may be the best there is at a lower resolution.
+            if candidate.latency_ms > self._limit.target and len(ledger.tried) < self._trials:
+                smaller = self._space.shrink(candidate.architecture, self._limit.target / candidate.latency_ms)
+                if smaller and smaller not in ledger.tried:
+                    self._admit(
+                        Proposal(smaller, candidate.architecture), "shrunk to the latency limit", ask_strategy=True
+                    )
+
+    def _admit(self, proposal: Proposal, why: str, *, ask_strategy: bool = False) -> Candidate:
+        candidate = self._ledger.open(*proposal)
+        try:
+            if not candidate.latency_ms:
+                start = time.monotonic()
+                candidate.latency_ms = self._lab.time(candidate.architecture)
+                self._timing_seconds = time.monotonic() - start
+        except CandidateError as error:
+            self._ledger.record(candidate, "failed", str(error))
+            return candidate
+        if candidate.latency_ms > self._limit.target:
+            self._ledger.record(candidate, "pruned", f"over the latency limit's target of {self._limit.target:.2f} ms")
+        elif ask_strategy and (objection := self._strategy.objection(candidate.architecture, candidate.latency_ms)):
+            self._ledger.record(candidate, "pruned", objection)
+        else:
+            candidate.score = None
+            self._ledger.record(candidate, "started", why)
+        return candidate
+
+    def _hold_to_limit(self) -> None:
+        """Now that there are boxes to suppress, time the candidates near the limit again and replace any over it."""
+        for candidate in [each for each in self._ledger.live if 3 * each.latency_ms > self._limit.ms]:
+            try:
+                fitted, latency = self._limit.fit(
+                    candidate.architecture, self._space, lambda a: self._lab.time(a, trained=True)
+                )
+            except CandidateError as error:
+                self._ledger.record(candidate, "failed", str(error))
+                continue
+            if fitted != candidate.architecture:
+                self._ledger.record(
+                    candidate, "pruned", "over the latency limit's target once it had boxes to suppress"
+                )
+                heir = self._ledger.open(fitted, candidate.architecture)
+                if heir not in self._ledger.live:
+                    heir.latency_ms, heir.score = latency, candidate.score
+                    self._ledger.record(heir, "started", "shrunk to the latency limit")
+
+    def _widen_front(self) -> None:
+        """Add faster relatives while the finalists are few or close together. They cost little to train."""
+        ledger = self._ledger
+        for _ in range(self._plan.finalists):
+            if not ledger.live or len(ledger.live) > self._plan.finalists or len(ledger.tried) >= self._trials:
+                break
+            fastest = min(ledger.live, key=lambda each: each.latency_ms)
+            if len(ledger.live) == self._plan.finalists and self._leader().latency_ms >= _SPAN * fastest.latency_ms:
+                break
+            smaller = self._space.shrink(fastest.architecture, 0.55)
+            if smaller is None or any(each.architecture == smaller for each in ledger.live):
+                break
+            self._admit(Proposal(smaller, fastest.architecture), "added to widen the front")
+
+    def _test_flips(self) -> None:
+        """Training so far has used no flips. If the leader does as well on mirrored images, they are safe to use."""
+        leader = self._leader()
+        if leader.point.score < 0.02:
+            return
+        scores = self._lab.score(leader.architecture, [Flips(horizontal=True), Flips(vertical=True)])
+        self._lab.flips = Flips(*(score >= _FLIP_TOLERANCE * leader.point.score for score in scores))
+        self._flips_known = True
+        used = " and ".join(name for name, safe in self._lab.flips._asdict().items() if safe) or "no"
+        self._ledger.say(
+            f"using {used} flips: mirrored images score {scores[0]:.3f} and {scores[1]:.3f} against {leader.point.score:.3f}"
+        )
+
+    def _leader(self) -> Candidate:
+        return max(self._ledger.live, key=lambda each: each.point.score)

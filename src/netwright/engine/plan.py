@@ -1,0 +1,58 @@
+"""How a budget is spent. `capacity` is the number of small training steps that it pays for on this machine."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from netwright.training.trainer import Recipe
+
+_SEARCH_SHARE = 0.58  # of the training schedule; the rest goes to the finalists alone
+_OVERHEAD_SHARE = 0.12  # of the time, for timing and scoring between rounds
+_MOST_ROUNDS = 40
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    least_crop: int
+    families: int  # kept after the first round
+    survivors: int  # promoted from each later round
+    newcomers: int  # added to each round
+    finalists: int
+    proxy_images: int
+    final_images: int
+
+    @classmethod
+    def of(cls, budget: float, capacity: float, *, pretrained: bool) -> Self:
+        doublings = max(0, math.floor(math.log2(capacity / 4000) / 2))  # of the budget's square root
+        pace = capacity / budget  # 15 on two cores
+        return cls(
+            recipe=Recipe(
+                batch_size=8 if pace < 60 else 16 if pace < 240 else 32,
+                learning_rate=5e-3 / (1 + doublings),
+                backbone_rate=0.4 if pretrained else 1.0,
+                frozen_stages=int(pretrained and capacity < 10_000),
+            ),
+            least_crop=128 + 64 * min(doublings, 6),
+            families=1 + min(doublings // 2, 2),
+            survivors=4 + min(doublings, 6),
+            newcomers=3 + min(2 * doublings, 13),
+            finalists=5 + min(doublings, 5),
+            proxy_images=max(32, round(budget / 2.5)),
+            final_images=max(200, round(budget)),
+        )
+
+    def rounds(
+        self, stages: Sequence[str], start: float, seconds: float, seconds_each: float
+    ) -> list[tuple[str, float]]:
+        """Each round's stage, and the share of the schedule at which it ends.
+
+        `start` is the share already used, and `seconds_each` what it takes to time and score one candidate.
+        """
+        affordable = _OVERHEAD_SHARE * seconds / (seconds_each * (self.survivors + self.newcomers))
+        count = min(max(round(affordable), len(stages) if affordable > 0.6 else 0), _MOST_ROUNDS) if stages else 0
+        return [
+            (stages[math.floor((i + 0.25) * len(stages) / count)], start + (_SEARCH_SHARE - start) * (i + 1) / count)
+            for i in range(count)
+        ]

@@ -1,0 +1,1 @@
+"""Backbones, necks and heads, built from architecture values."""

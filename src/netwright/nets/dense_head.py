@@ -1,0 +1,89 @@
+"""A one-stage, anchor-free detection head, and the meaning of its outputs."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from netwright.core.architecture import DenseHead
+from netwright.core.images import Size
+from netwright.nets.layers import Residual, conv_norm
+
+
+class Head(nn.Module):
+    """For each level, [N, classes + 4 * bins, h, w]: class logits, and then, for the left, top, right and bottom
+    side in turn, logits over its distance from the cell's centre in strides (as in arXiv 2006.04388)."""
+
+    def __init__(self, spec: DenseHead, strides: Sequence[int], width: int, classes: int) -> None:
+        super().__init__()
+        self.levels = nn.ModuleDict({str(stride): _Level(spec, width, classes) for stride in strides})
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        return [level(x) for level, x in zip(self.levels.values(), maps, strict=True)]
+
+
+class _Level(nn.Module):
+    def __init__(self, spec: DenseHead, width: int, classes: int) -> None:
+        super().__init__()
+
+        def tower() -> nn.Module:
+            return nn.Sequential(
+                *(
+                    Residual(conv_norm(width, width, 3), conv_norm(width, width, 1, relu=False))
+                    for _ in range(spec.depth)
+                )
+            )
+
+        self._classes = classes
+        self.tower = tower()
+        self.class_tower = tower() if spec.towers == "split" and spec.depth else None
+        self.output = nn.Conv2d(width, classes + 4 * spec.bins, 1)
+        nn.init.normal_(self.output.weight, std=0.01)
+        assert self.output.bias is not None
+        with torch.no_grad():  # objects start out rare, and boxes a few cells wide
+            self.output.bias[:classes] = -4.5 - math.log(classes)
+            self.output.bias[classes:] = -0.4 * torch.arange(spec.bins).repeat(4)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.class_tower is None:
+            return self.output(self.tower(x))
+        weight, bias, count = self.output.weight, self.output.bias, self._classes
+        assert bias is not None
+        logits = torch.conv2d(self.class_tower(x), weight[:count], bias[:count])
+        return torch.cat([logits, torch.conv2d(self.tower(x), weight[count:], bias[count:])], 1)
+
+
+def grid_shapes(size: Size, strides: Sequence[int]) -> list[Size]:
+    """The columns and rows of each level."""
+    return [(math.ceil(size[0] / stride), math.ceil(size[1] / stride)) for stride in strides]
+
+
+@lru_cache(64)
+def cell_table(size: Size, strides: tuple[int, ...], device: torch.device) -> Tensor:
+    """[cells, 3]: each cell's centre x and y in pixels, and its stride. Levels follow one another, each row by row."""
+    levels = []
+    for stride, (columns, rows) in zip(strides, grid_shapes(size, strides), strict=True):
+        centres = (torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1) + 0.5) * stride
+        levels.append(nn.functional.pad(centres, (0, 1), value=stride))
+    return torch.cat(levels).to(device)
+
+
+def decode_boxes(side_logits: Tensor, cells: Tensor) -> Tensor:
+    """[..., 4 * bins, n] logits and [n, 3] cells to [..., 4, n] boxes: each side lies at its expected distance.
+
+    The expectation is spelt as one product over all cells, which is many times faster than a short softmax each.
+    """
+    bins = int(side_logits.shape[-2]) // 4
+    total, moment = (_moments(bins, side_logits.device) @ side_logits.clamp(-60, 60).exp()).split(4, -2)
+    return moment / total * cells[:, 2] + cells[:, [0, 1, 0, 1]].T
+
+
+@lru_cache(8)
+def _moments(bins: int, device: torch.device) -> Tensor:
+    """[8, 4 * bins]: four rows that sum a side's weights, and four that sum them times their signed distance."""
+    sums = np.eye(4).repeat(bins, 1)  # in NumPy, so that an export sees a constant
+    distances = np.outer([-1, -1, 1, 1], np.arange(bins)).ravel()
+    return torch.tensor(np.vstack([sums, sums * distances]), dtype=torch.float32, device=device)

@@ -1,0 +1,1 @@
+"""Running delivered models with ONNX Runtime. Nothing here imports torch."""

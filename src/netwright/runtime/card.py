@@ -1,0 +1,52 @@
+"""model.json: all that is needed, beside model.onnx, to use a model and to trust its figures."""
+
+from typing import Literal
+
+from netwright.core.architecture import Architecture
+from netwright.core.files import Value
+from netwright.core.images import PADDING, PixelRange, Size
+
+CARD, GRAPH, WEIGHTS = "model.json", "model.onnx", "model.safetensors"
+
+
+class Resize(Value):
+    """States for other programs what `core.images.letterbox` does."""
+
+    rule: Literal["letterbox"] = "letterbox"
+    anchor: Literal["top-left"] = "top-left"
+    filter: Literal["antialiased-bilinear"] = "antialiased-bilinear"
+    fill: int = PADDING
+    pixel_range: PixelRange | None = None
+
+
+class Thresholds(Value):
+    min_score: float  # chosen on validation data, and applied by `predict`
+    graph_score: float  # the other three are fixed inside model.onnx
+    nms_iou: float
+    max_detections: int  # for each image and class
+
+
+class Latency(Value):
+    ms: float
+    hardware: str
+    runtime: str
+    threads: int
+    precision: str = "float32"
+    covers: str = "one image, from uint8 pixels at the input size to final outputs; the median of repeated calls"
+
+
+class Card(Value):
+    format: Literal[1] = 1
+    task: str
+    architecture: Architecture
+    classes: tuple[str, ...]
+    class_ids: tuple[int | str, ...]
+    input_size: Size
+    resize: Resize
+    thresholds: Thresholds | None = None
+    metric: str
+    score: float
+    validation_images: int
+    latency: Latency
+    params: int
+    macs: int

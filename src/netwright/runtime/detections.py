@@ -1,0 +1,63 @@
+"""What a detector found in one image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netwright.core.images import Size
+
+OUTPUTS = ("boxes", "scores", "labels", "image_index")  # of model.onnx: one row for each detection in the batch
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    boxes: NDArray[np.float32]  # [n, 4]: x1, y1, x2, y2 in the upright original's pixels
+    scores: NDArray[np.float32]  # [n], highest first
+    indices: NDArray[np.int64]  # [n], into `classes` and `class_ids`
+    classes: Sequence[str]
+    class_ids: Sequence[int | str]
+
+    @classmethod
+    def from_outputs(
+        cls,
+        outputs: Sequence[NDArray[Any]],
+        image_index: int,
+        fitted: Size,
+        original: Size,
+        classes: Sequence[str],
+        class_ids: Sequence[int | str],
+    ) -> Self:
+        """One image's rows of the graph's outputs, taken back from the letterbox to the original."""
+        boxes, scores, labels, images = outputs
+        limits = np.array(original * 2, np.float32)
+        rows = np.flatnonzero(images == image_index)
+        rows = rows[np.argsort(-scores[rows], kind="stable")]
+        boxes = (boxes[rows] * (limits / np.array(fitted * 2, np.float32))).clip(0, limits)
+        visible = (boxes[:, 2:] > boxes[:, :2]).all(1)  # the others lay in the padding
+        return cls(boxes[visible], scores[rows][visible], labels[rows][visible], classes, class_ids)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def count(self) -> int:
+        return len(self)
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[index] for index in self.indices]
+
+    def above(self, min_score: float) -> Self:
+        keep = self.scores >= min_score
+        return type(self)(self.boxes[keep], self.scores[keep], self.indices[keep], self.classes, self.class_ids)
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = zip(self.boxes.astype(float).round(3).tolist(), self.scores.tolist(), self.indices.tolist(), strict=True)
+        found = [
+            {"box": box, "score": round(score, 6), "label": self.classes[index], "class_id": self.class_ids[index]}
+            for box, score, index in rows
+        ]
+        return {"detections": found, "count": len(found)}

@@ -1,0 +1,187 @@
+"""The `auto` space: a cut pretrained backbone, a small pyramid and a dense head, sized by the data and the budget.
+
+As in SM-NAS, structure comes first (where the backbone is cut, levels, fusion, head, resolution) and modules second
+(depths and widths).
+"""
+
+import math
+import random
+from collections.abc import Sequence
+
+from netwright.core.architecture import MIN_SIDE, STRIDES, Architecture, DenseHead, PyramidNeck, TimmBackbone
+from netwright.core.images import Size
+from netwright.data.statistics import Statistics
+from netwright.nets.families import FAMILIES
+
+_GRAIN = 16  # input sides are multiples of this
+_WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
+_MOST_CONTEXT, _MOST_HEAD_DEPTH = 3, 3
+_SMALL_OBJECT = 15  # pixels that the small objects should span in the first guess
+_USEFUL_SIDE = 192  # the first guess is no smaller, unless the images are
+_STEPS_FOR_A_FAMILY = 3500  # a family is tried only if the budget pays for this many of its steps
+
+
+def frame(side: float, aspect: float) -> Size:
+    """The input size with about this longer side that holds images of the given aspect ratio."""
+    longer = max(MIN_SIDE, _GRAIN * round(side / _GRAIN))
+    shorter = max(MIN_SIDE, _GRAIN * math.ceil(longer * min(aspect, 1 / aspect) / _GRAIN - 0.1))
+    return (longer, shorter) if aspect >= 1 else (shorter, longer)
+
+
+class AutoSpace:
+    """`capacity` is the number of small training steps that the budget pays for."""
+
+    stages: tuple[str, ...] = ("structure", "modules")
+
+    def __init__(self, statistics: Statistics, capacity: float) -> None:
+        self._statistics = statistics
+        self._scale = min(max(capacity / 4000, 0.25), 256) ** 0.25  # 1 for five minutes on two cores
+        self._families = [
+            name
+            for i, (name, family) in enumerate(FAMILIES.items())
+            if not i or capacity >= _STEPS_FOR_A_FAMILY * family.effort
+        ]
+        self.max_side = max(frame(min(max(1.5 * statistics.image_side, 96), 768 * self._scale, 2048), 1))
+        wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * max(1, self._scale)
+        self._side = min(wanted, max(statistics.image_side, 64), self.max_side / 1.25)
+
+    def seeds(self) -> list[Architecture]:
+        small, large, longest = (
+            self._side * value for value in (self._statistics.small, self._statistics.large, self._statistics.longest)
+        )
+        finest = 4 if small < 10 else 8 if small < 28 else 16
+        cut = max(2 * finest if finest < 16 else 16, 8 if large < 32 else 16 if large < 224 else 32)
+        levels = tuple(stride for stride in STRIDES if finest <= stride <= cut)
+        width = min(_WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48, 16: 64}[finest] * max(1, self._scale)))
+        neck = PyramidNeck(levels=levels, width=width, context=0 if large < 3 * cut else 1 if large < 8 * cut else 2)
+        head = DenseHead(bins=min(max(4 * math.ceil(longest / cut / 4 + 0.25), 8), 32))
+        size = frame(self._side, self._statistics.aspect)
+        return [
+            Architecture(size=size, backbone=_backbone(family, (), cut), neck=neck, head=head)
+            for family in self._families
+        ]
+
+    def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
+        if stage == "modules":
+            return []
+        sizes = [self._resized(architecture, factor) for factor in (0.5, 0.72, 1.25)]
+        return [*sizes[:2], *self._cuts(architecture), sizes[2], *self._levels(architecture)]
+
+    def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
+        """One random edit of the stage's kinds, and then more with falling probability."""
+        kinds = {
+            "structure": (self._sizes, self._sizes, self._cuts, self._levels, self._fusions, self._heads),
+            "modules": (self._depths, self._depths, self._widths, self._widths, self._contexts, self._head_depths),
+        }[stage]
+        while True:
+            if options := rng.choice(kinds)(architecture):
+                architecture = rng.choice(options)
+                if rng.random() > 0.35:
+                    return architecture
+
+    def sample(self, families: Sequence[str], rng: random.Random) -> Architecture:
+        """The end of a long random walk."""
+        architecture = rng.choice([seed for seed in self.seeds() if seed.backbone.family in families])
+        for stage in self.stages * 12:
+            architecture = self.mutate(architecture, stage, rng)
+        return architecture
+
+    def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
+        side, neck, backbone = max(architecture.size), architecture.neck, architecture.backbone
+        smaller = min(side * math.sqrt(factor), side - _GRAIN)
+        options = [
+            self._resized(architecture, min(side, max(smaller, 96)) / side),
+            architecture.replace(
+                backbone=backbone.replace(depths=tuple(depth // 2 for depth in backbone.depths)),
+                neck=neck.replace(context=neck.context // 2, width=min(neck.width, max(32, neck.width // 2))),
+                head=architecture.head.replace(depth=0, towers="joint"),
+            ),
+            self._resized(architecture, min(side, max(smaller, 64)) / side),
+            _with_cut(architecture, min(backbone.cut, 8)),
+        ]
+        return next((option for option in options if option != architecture), None)
+
+    def precedes(self, a: Architecture, b: Architecture) -> bool:
+        def structure(x: Architecture) -> tuple[object, ...]:
+            return x.size, x.backbone.family, x.backbone.cut, x.neck.levels, x.neck.fusion, x.head.bins
+
+        def modules(x: Architecture) -> tuple[int, ...]:
+            return *x.backbone.depths, x.neck.width, x.neck.context, x.head.depth, x.head.towers == "split"
+
+        return (
+            a != b and structure(a) == structure(b) and all(x <= y for x, y in zip(modules(a), modules(b), strict=True))
+        )
+
+    def _resized(self, a: Architecture, factor: float) -> Architecture:
+        return a.replace(size=frame(min(max(max(a.size) * factor, 64), self.max_side), self._statistics.aspect))
+
+    def _sizes(self, a: Architecture) -> list[Architecture]:
+        return [self._resized(a, factor) for factor in (0.7, 0.84, 1.2)]
+
+    def _cuts(self, a: Architecture) -> list[Architecture]:
+        return [_with_cut(a, cut) for cut in (2 * a.backbone.cut, a.backbone.cut // 2) if cut in STRIDES[1:]]
+
+    def _levels(self, a: Architecture) -> list[Architecture]:
+        first, last = a.neck.levels[0], a.neck.levels[-1]
+        spans = ((2 * first, last), (first // 2, last), (first, last // 2), (first, 2 * last))
+        return [_with_levels(a, low, high) for low, high in spans if STRIDES[0] <= low <= high <= a.backbone.cut]
+
+    def _fusions(self, a: Architecture) -> list[Architecture]:
+        if len(a.neck.levels) == 1:
+            return []
+        kinds = ["top-down", "two-way", *["none"] * (a.neck.levels[-1] == a.backbone.cut)]
+        return [a.replace(neck=a.neck.replace(fusion=kind)) for kind in kinds if kind != a.neck.fusion]
+
+    def _heads(self, a: Architecture) -> list[Architecture]:
+        depth = max(1, a.head.depth)
+        heads = (
+            a.head.replace(towers=towers, depth=d) for towers, d in (("joint", 0), ("joint", depth), ("split", depth))
+        )
+        return [a.replace(head=head) for head in heads if head != a.head]
+
+    def _depths(self, a: Architecture) -> list[Architecture]:
+        depths, most = a.backbone.depths, FAMILIES[a.backbone.family].depths
+        return [
+            a.replace(backbone=a.backbone.replace(depths=(*depths[:i], depth + change, *depths[i + 1 :])))
+            for i, depth in enumerate(depths)
+            for change in (-3, -2, -1, 1, 2)
+            if 0 <= depth + change <= most[i]
+        ]
+
+    def _widths(self, a: Architecture) -> list[Architecture]:
+        widths = [w for w in _WIDTHS if w < a.neck.width][-1:] + [w for w in _WIDTHS if w > a.neck.width][:1]
+        return [a.replace(neck=a.neck.replace(width=width)) for width in widths if width <= 96 * self._scale]
+
+    def _contexts(self, a: Architecture) -> list[Architecture]:
+        return [a.replace(neck=a.neck.replace(context=n)) for n in _beside(a.neck.context, _MOST_CONTEXT)]
+
+    def _head_depths(self, a: Architecture) -> list[Architecture]:
+        return [
+            a.replace(head=a.head.replace(depth=n, towers=a.head.towers if n else "joint"))
+            for n in _beside(a.head.depth, _MOST_HEAD_DEPTH)
+        ]
+
+
+def _beside(count: int, most: int) -> list[int]:
+    return [n for n in (count - 1, count + 1) if 0 <= n <= most]
+
+
+def _backbone(family: str, depths: tuple[int, ...], cut: int) -> TimmBackbone:
+    """Stages that `depths` lacks come whole."""
+    return TimmBackbone(
+        family=family, depths=(depths + FAMILIES[family].depths[len(depths) :])[: STRIDES.index(cut) + 1]
+    )
+
+
+def _with_cut(a: Architecture, cut: int) -> Architecture:
+    return _with_levels(
+        a, min(a.neck.levels[0], cut), min(a.neck.levels[-1], cut), _backbone(a.backbone.family, a.backbone.depths, cut)
+    )
+
+
+def _with_levels(a: Architecture, first: int, last: int, backbone: TimmBackbone | None = None) -> Architecture:
+    """Fusion falls back to top-down where the new levels make another kind impossible, or the same thing."""
+    backbone = backbone or a.backbone
+    fusion = "top-down" if first == last or (a.neck.fusion == "none" and last != backbone.cut) else a.neck.fusion
+    levels = tuple(stride for stride in STRIDES if first <= stride <= last)
+    return a.replace(backbone=backbone, neck=a.neck.replace(levels=levels, fusion=fusion))

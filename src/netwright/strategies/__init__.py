@@ -1,0 +1,1 @@
+"""Choosing which candidates to try."""

@@ -1,0 +1,30 @@
+"""Partial Order Pruning (arXiv 1903.03777)."""
+
+from collections.abc import Callable, Sequence
+
+from netwright.core.architecture import Architecture
+from netwright.strategies.base import Result
+
+
+class PartialOrderPruning:
+    """A cut-down version of a trained network is assumed to score no higher than it. So once something cheaper has
+    matched that network, the version can only reach the front by being cheaper still."""
+
+    def __init__(self, precedes: Callable[[Architecture, Architecture], bool]) -> None:
+        self._precedes = precedes
+        self._matched_by: dict[Architecture, Result] = {}
+
+    def tell(self, results: Sequence[Result]) -> None:
+        for trained in results:
+            as_good = (other for other in results if other.point.score >= trained.point.score)
+            self._matched_by[trained.architecture] = min(as_good, key=lambda other: other.point.cost)
+
+    def objection(self, architecture: Architecture, cost: float) -> str | None:
+        for trained, cheapest in self._matched_by.items():
+            if (
+                cheapest.architecture != trained
+                and cost >= cheapest.point.cost
+                and self._precedes(architecture, trained)
+            ):
+                return f"partial order: it is a cut-down {trained.name}, which {cheapest.architecture.name} matched at no more than this cost"
+        return None

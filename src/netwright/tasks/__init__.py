@@ -1,0 +1,1 @@
+"""What each task trains on, minimises, outputs and is scored by."""

@@ -1,0 +1,107 @@
+"""The dense head's loss, with task-aligned assignment (TOOD, arXiv 2108.07755).
+
+Each object considers only the 5 x 5 cells around its centre on each level, so time and memory grow with the number
+of objects rather than with objects times cells.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from netwright.core.architecture import Architecture
+from netwright.core.images import Size
+from netwright.nets.boxes import iou
+from netwright.nets.dense_head import cell_table, decode_boxes, grid_shapes
+
+_RADIUS = 2
+_POSITIVES = 10  # cells for each object, at most
+_SCORE_POWER, _IOU_POWER = 0.5, 4
+_BOX_WEIGHT, _BINS_WEIGHT = 4.0, 0.8
+
+
+class Targets(NamedTuple):
+    boxes: Tensor  # [objects, 4]
+    labels: Tensor  # [objects]
+    images: Tensor  # [objects]: positions in the batch
+    ignored: Tensor  # [regions, 5]: a box and its position in the batch; cells in it are not background
+
+
+class Matches(NamedTuple):
+    rows: Tensor  # [positives]: cells, numbered through the whole batch
+    objects: Tensor  # [positives]
+    quality: Tensor  # [positives]: the class score to aim for
+    share: Tensor  # [positives]: sums to 1 over an object's cells
+
+
+def dense_loss(
+    maps: list[Tensor], targets: Targets, architecture: Architecture, size: Size, class_weights: Tensor
+) -> Tensor:
+    classes, strides = len(class_weights), architecture.neck.levels
+    cells = cell_table(size, strides, maps[0].device)
+    outputs = torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], 1).flatten(0, 1).float()
+    logits = outputs[:, :classes]
+    rows, objects, quality, share = assign(outputs.detach(), classes, cells, size, strides, targets)
+    labels, boxes = targets.labels[objects], targets.boxes[objects]
+
+    wanted = torch.zeros_like(logits).index_put_((rows, labels), quality)
+    class_loss = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") @ class_weights
+    if len(targets.ignored):
+        class_loss = class_loss * _counted(targets.ignored, cells, len(maps[0])).index_fill_(0, rows, True)
+
+    sides, centres = outputs[rows, classes:], cells[rows % len(cells)]
+    bins = torch.arange(architecture.head.bins, device=sides.device)
+    distances = torch.cat([centres[:, :2] - boxes[:, :2], boxes[:, 2:] - centres[:, :2]], 1) / centres[:, 2:]
+    nearest = (1 - (distances.clamp(0, len(bins) - 1)[..., None] - bins).abs()).relu()  # split between two bins
+    bins_loss = -(sides.unflatten(1, (4, len(bins))).log_softmax(2) * nearest).sum(2).mean(1)
+    box_loss = 1 - iou(decode_boxes(sides.T, centres).T, boxes, generalised=True)
+    # Every object weighs the same here. Weighing by quality would starve those that are not yet found.
+    weights = share * class_weights[labels]
+    placing = (_BOX_WEIGHT * box_loss + _BINS_WEIGHT * bins_loss) @ weights / weights.sum().clamp(min=1e-6)
+    return class_loss.sum() / quality.sum().clamp(min=1) + placing
+
+
+def assign(
+    outputs: Tensor, classes: int, cells: Tensor, size: Size, strides: tuple[int, ...], targets: Targets
+) -> Matches:
+    """`outputs` is [batch * cells, channels]. A cell that several objects want goes to the one it overlaps most."""
+    nearby, usable = _nearby_cells(targets.boxes, size, strides)
+    rows = nearby + targets.images[:, None] * len(cells)
+    seen = outputs[rows.flatten()]
+    boxes = decode_boxes(seen[:, classes:].T, cells[nearby.flatten()]).T.unflatten(0, rows.shape)
+    overlap = iou(boxes, targets.boxes[:, None]).clamp(min=1e-4) * usable
+    scores = outputs[rows, targets.labels[:, None]].sigmoid().clamp(min=1e-6)
+    alignment, best = (scores**_SCORE_POWER * overlap**_IOU_POWER).topk(_POSITIVES, 1)
+    rows, overlap = rows.gather(1, best), overlap.gather(1, best)
+    top = overlap.new_zeros(len(outputs)).scatter_reduce_(0, rows.flatten(), overlap.flatten(), "amax")
+    won = (overlap >= top[rows]) & (overlap > 0)
+    alignment = alignment * won
+    relative = alignment / alignment.amax(1, keepdim=True).clamp(min=1e-30)
+    quality = relative * (overlap * won).amax(1, keepdim=True)
+    share = relative / relative.sum(1, keepdim=True).clamp(min=1)
+    where = won.nonzero(as_tuple=True)
+    return Matches(rows[where], where[0], quality[where], share[where])
+
+
+def _nearby_cells(boxes: Tensor, size: Size, strides: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """[objects, candidates] cell numbers, and which lie in the box. The centre's own cell always counts."""
+    steps = torch.arange(-_RADIUS, _RADIUS + 1, device=boxes.device)
+    low, high = boxes[:, :2, None], boxes[:, 2:, None]
+    numbers, usable, first = [], [], 0
+    for stride, (columns, rows) in zip(strides, grid_shapes(size, strides), strict=True):
+        last = torch.tensor([[columns - 1], [rows - 1]], device=boxes.device)
+        index = torch.minimum(((low + high) / (2 * stride)).long(), last) + steps  # [objects, 2, steps]
+        centre = (index + 0.5) * stride
+        inside = ((centre > low) & (centre < high)) | (steps == 0)
+        index = torch.minimum(index.clamp(min=0), last)
+        numbers.append((first + index[:, 1, :, None] * columns + index[:, 0, None, :]).flatten(1))
+        usable.append((inside[:, 1, :, None] & inside[:, 0, None, :]).flatten(1))
+        first += columns * rows
+    return torch.cat(numbers, 1), torch.cat(usable, 1)
+
+
+def _counted(ignored: Tensor, cells: Tensor, batch: int) -> Tensor:
+    """[batch * cells]: which cells lie in no ignored region."""
+    inside = ((cells[:, :2] >= ignored[:, None, :2]) & (cells[:, :2] <= ignored[:, None, 2:4])).all(2)
+    return cells.new_zeros(batch, len(cells)).index_add_(0, ignored[:, 4].long(), inside.float()).flatten() == 0

@@ -1,0 +1,58 @@
+"""The device that trains: choosing it, preparing it, and finding out how fast it is."""
+
+import ctypes
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from netwright.core.errors import InputError
+
+_PROBES_PER_STEP = 10  # a mobilenetv4 step on eight 160-pixel crops takes about this many probe convolutions
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    choices = ["cpu", *["cuda"] * bool(gpus), *gpus]
+    if name not in choices:
+        raise InputError(f"--device {name} is not available here. Choose from: auto, {', '.join(choices)}.")
+    return torch.device(name)
+
+
+@contextmanager
+def prepared(threads: int) -> Iterator[None]:
+    """Set torch's threads for a while, and have glibc keep freed memory rather than fault it in at every step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16 itself. Emulation is always slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def steps_per_second(device: torch.device) -> float:
+    """Roughly how many small training steps the device manages, from the time of one convolution."""
+    x = torch.ones(8, 64, 40, 40, device=device).contiguous(memory_format=torch.channels_last)
+    weight = torch.ones(64, 64, 3, 3, device=device)
+    times = []
+    for _ in range(8):
+        start = time.perf_counter()
+        torch.conv2d(x, weight, padding=1)[0, 0, 0, 0].item()  # reading a value waits for a GPU
+        times.append(time.perf_counter() - start)
+    return 1 / (_PROBES_PER_STEP * min(times))

@@ -1,0 +1,125 @@
+"""Weights that candidates share, so that training one trains all.
+
+A parameter is identified by its name. A network's parameters are views of the shared tensors: the leading rows and
+columns, where it is narrower. The optimiser's state and the weight average are shared in the same way.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+_BETAS = 0.9, 0.99
+_WEIGHT_DECAY = 0.02
+_AVERAGE_SPAN = 0.1  # the average looks back over about this share of a tensor's steps
+
+
+@dataclass(frozen=True)
+class _Slot:
+    weight: Tensor
+    average: Tensor
+    first_moment: Tensor
+    second_moment: Tensor
+    steps: Tensor
+
+    def view(self, shape: torch.Size) -> "_Slot":
+        part = tuple(map(slice, shape))
+        return _Slot(*(tensor[part] for tensor in self.tensors), self.steps)
+
+    @property
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.weight, self.average, self.first_moment, self.second_moment
+
+
+class SharedWeights:
+    def __init__(self) -> None:
+        self._slots: dict[str, _Slot] = {}
+
+    def adopt(self, network: nn.Module) -> None:
+        """Take in what a newly built network has beyond the shared tensors: new layers, and new channels."""
+        for name, parameter in network.named_parameters():
+            old = self._slots.get(name)
+            shape = torch.Size(map(max, parameter.shape, old.weight.shape)) if old else parameter.shape
+            if old and shape == old.weight.shape:
+                continue
+            layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
+            tensors = (torch.empty(shape, device=parameter.device, memory_format=layout).zero_() for _ in range(4))
+            new = _Slot(*tensors, steps=old.steps if old else torch.zeros((), device=parameter.device))  # type: ignore[misc]
+            for tensor in new.view(parameter.shape).tensors[:2]:
+                tensor.copy_(parameter.detach())
+            if old:
+                for grown, part, before in zip(
+                    new.tensors, new.view(old.weight.shape).tensors, old.tensors, strict=True
+                ):
+                    grown[: len(before)] = (
+                        0  # old outputs ignore new inputs at first, so a wider child equals its parent
+                    )
+                    part.copy_(before)
+                new.second_moment.clamp_(min=float(old.second_moment.mean()))  # zero would make first steps huge
+            self._slots[name] = new
+
+    def bind(self, network: nn.Module, *, averaged: bool) -> None:
+        """Point a network at the shared weights or at their average. `adopt` may undo this."""
+        for _, parameter, slot in self._views(network):
+            parameter.data = slot.average if averaged else slot.weight
+
+    def optimiser(self, network: nn.Module, backbone_rate: float) -> "Optimiser":
+        """Bind `network` for training. It is valid until the next `adopt`."""
+        self.bind(network, averaged=False)
+        groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]] = {}
+        for name, parameter, slot in self._views(network):
+            if parameter.requires_grad:
+                rate = backbone_rate if name.startswith("backbone.") else 1.0
+                decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
+                dense = slot.weight.shape[1:] == self._slots[name].weight.shape[1:]  # the fused kernel needs that
+                groups.setdefault((rate, decay, dense), []).append((parameter, slot))
+        return Optimiser(groups)
+
+    def _views(self, network: nn.Module) -> Iterator[tuple[str, nn.Parameter, _Slot]]:
+        for name, parameter in network.named_parameters():
+            yield name, parameter, self._slots[name].view(parameter.shape)
+
+
+class Optimiser:
+    """AdamW and weight averaging on one network's part of the shared weights."""
+
+    def __init__(self, groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]]) -> None:
+        self._groups = groups
+        self._parameters = [parameter for group in groups.values() for parameter, _ in group]
+        self._slots = [slot for group in groups.values() for _, slot in group]
+
+    def step(self, loss: Tensor, learning_rate: float) -> bool:
+        """Returns False, and changes nothing, if a gradient is not finite."""
+        loss.backward()
+        with torch.no_grad():
+            finite = bool(nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None]).isfinite())
+            if finite:
+                self._update(learning_rate)
+        for parameter in self._parameters:
+            parameter.grad = None
+        return finite
+
+    def _update(self, learning_rate: float) -> None:
+        for (rate, decay, dense), group in self._groups.items():
+            slots = [slot for _, slot in group]
+            adamw(
+                [slot.weight for slot in slots],
+                [parameter.grad for parameter, _ in group],  # type: ignore[misc]
+                [slot.first_moment for slot in slots],
+                [slot.second_moment for slot in slots],
+                [],
+                [slot.steps for slot in slots],
+                foreach=False,
+                fused=dense,
+                amsgrad=False,
+                beta1=_BETAS[0],
+                beta2=_BETAS[1],
+                lr=learning_rate * rate,
+                weight_decay=decay,
+                eps=1e-8,
+                maximize=False,
+            )
+        rates = (1 / (1 + _AVERAGE_SPAN * torch.stack([slot.steps for slot in self._slots]))).tolist()
+        torch._foreach_lerp_([slot.average for slot in self._slots], [slot.weight for slot in self._slots], rates)
