@@ -64,7 +64,7 @@ def write_yolo(dataset, folder):
 
 def peer_predictions(graph, size, samples):
     """As Ultralytics validates: a centred letterbox, and its own suppression."""
-    import peer  # noqa: F401, I001 (first, to take Ultralytics offline)
+    import peer  # noqa: F401 (first, to take Ultralytics offline)
     import torch
     from ultralytics.utils.nms import non_max_suppression
 

@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from netwright.api.inspection import DataOptions, read_data, resolve_architecture
 from netwright.core.errors import InputError, choose

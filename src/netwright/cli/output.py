@@ -53,9 +53,8 @@ def show_front(run: "Run", data: Path, images: Path | None = None) -> None:
         for model in run.models
     ]
     _show(table(("  model", f">val {run.metric.upper()}", ">ms", ">params", "architecture"), rows))
-    print(
-        f"\n* recommended: the fastest within 1% of the best score. Report: {printable(str(run.path / 'report.html'))}\n\nNext:"
-    )
+    print("\n* recommended: the fastest within 1% of the best score")
+    print(f"Report: {printable(str(run.path / 'report.html'))}\n\nNext:")
     for command in (
         ("eval", run.path, data),
         ("predict", run.path, images or "IMAGES", "--out", run.path / "predictions"),

@@ -14,20 +14,52 @@ from netwright.core.images import Pixels
 from netwright.runtime.card import Latency
 from netwright.runtime.session import INPUT
 
-_WARM_UP = 0.015  # seconds; it also outlasts the spinning of torch's idle threads
+_TURN = 0.008  # seconds for which one model runs before the other
 
 
-def measure_ms(session: onnxruntime.InferenceSession, frames: Sequence[Pixels], seconds: float) -> float:
-    """The median time of one call. `frames` should be real images, because suppression's time depends on them."""
-    inputs = itertools.cycle([{INPUT: frame[None]} for frame in frames])
-    for duration, least in ((_WARM_UP, 2), (seconds, 5)):
+class Stopwatch:
+    """Times models against a yardstick, the first model that it was given.
+
+    On a shared or throttled machine, speed drifts by tens of percent within seconds, which would decide rankings.
+    So a model and the yardstick take short turns, and the ratio of their times is scaled by the yardstick's usual time.
+    """
+
+    def __init__(self) -> None:
+        self._yardstick: _Job | None = None
+        self._history: list[float] = []
+        self._usual_ms = 0.0
+
+    def measure_ms(self, session: onnxruntime.InferenceSession, frames: Sequence[Pixels], turns: int) -> float:
+        """The time of one call. `frames` should be real images, because suppression's time depends on them."""
+        job = _Job(session, frames)
+        job.turn()  # warms it up, and outlasts the spinning of torch's idle threads
+        if self._yardstick is None:
+            self._yardstick = job
+            self._history = [job.turn() for _ in range(4 * turns)]
+            self.recalibrate()
+            return self._usual_ms
+        pairs = [(job.turn(), self._yardstick.turn()) for _ in range(turns)]
+        self._history += [yardstick for _, yardstick in pairs]
+        return self._usual_ms * statistics.median(own / yardstick for own, yardstick in pairs)
+
+    def recalibrate(self) -> None:
+        """Take the yardstick's median so far as its usual time. Earlier results are then on another scale."""
+        self._usual_ms = statistics.median(self._history)
+
+
+class _Job:
+    def __init__(self, session: onnxruntime.InferenceSession, frames: Sequence[Pixels]) -> None:
+        self._session, self._feeds = session, itertools.cycle([{INPUT: frame[None]} for frame in frames])
+
+    def turn(self) -> float:
+        """Median milliseconds. The first call only refills the processor's caches."""
         times: list[float] = []
-        while len(times) < least or sum(times) < duration:
-            feed = next(inputs)
+        while len(times) < 3 or sum(times) < _TURN:
+            feed = next(self._feeds)
             start = time.perf_counter()
-            session.run(None, feed)
+            self._session.run(None, feed)
             times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+        return 1000 * statistics.median(times[1:])
 
 
 def describe_latency(ms: float, threads: int) -> Latency:

@@ -134,7 +134,5 @@ def _weights(space: Space, clock: Clock, watcher: Watcher) -> dict[str, Path]:
 def _erased_objects(dataset: Dataset, side: int) -> list[Note]:
     sizes = [(s.boxes[:, 2:] - s.boxes[:, :2]).min(1) * side / max(s.size) for s in dataset.split("train")]
     count, total = sum(int((each < _ERASED).sum()) for each in sizes), sum(map(len, sizes))
-    message = (
-        f"has {count} of {total} training boxes under {_ERASED} pixels wide at a {side}-pixel input; they may be missed"
-    )
+    message = f"has {count} of {total} training boxes under {_ERASED} pixels wide at a {side}-pixel input"
     return [Note("tiny", str(dataset.path), message)] if count else []

@@ -24,6 +24,7 @@ def finish_all(
 ) -> dict[Candidate, Finished]:
     """Export, score and time the finalists, best first, and return the front among them, fastest first."""
     ledger.stage = "export"
+    lab.stopwatch.recalibrate()
     queue = sorted(ledger.live, key=lambda each: -each.point.score)
     finished: dict[Candidate, Finished] = {}
     seen = {each.architecture for each in queue}

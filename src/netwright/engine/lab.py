@@ -1,14 +1,12 @@
 """Does the work on candidates. It takes and returns plain values, and decides and records nothing."""
 
 import copy
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
@@ -22,7 +20,7 @@ from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.deploy.export import export_onnx
-from netwright.deploy.timing import measure_ms
+from netwright.deploy.timing import Stopwatch
 from netwright.engine.clock import Clock
 from netwright.nets.network import Builder, Network, count_macs, count_params
 from netwright.runtime.card import Thresholds
@@ -76,6 +74,7 @@ class Lab:
         self._weights: dict[str, SharedWeights] = defaultdict(SharedWeights)
         self._learners: dict[Architecture, Learner] = {}
         self.flips = Flips()
+        self.stopwatch = Stopwatch()
 
     def time(self, architecture: Architecture, *, trained: bool = False) -> float:
         """Milliseconds in ONNX Runtime. An untrained network finds nothing, so its suppression takes no time."""
@@ -83,7 +82,7 @@ class Lab:
             with self._clock.spending("timing"):
                 network = self._settled(architecture, _PROXY_BATCHES) if trained else self._builder.build(architecture)
             _, session = self._export(network)
-            return self._measure(session, architecture, 0.04)
+            return self._measure(session, architecture, turns=3)
 
     def train(
         self, shares: Mapping[Architecture, float], schedule: Schedule, until: float, tick: Callable[[], None]
@@ -114,7 +113,7 @@ class Lab:
                 score, thresholds = self._final_judge.calibrate(
                     lambda images: session.run(None, {INPUT: images}), architecture.size
                 )
-            latency = self._measure(session, architecture, 0.15)
+            latency = self._measure(session, architecture, turns=9)
             with self._clock.spending("export"):
                 tensors = {
                     name: value.cpu().clone(memory_format=torch.contiguous_format)
@@ -155,13 +154,12 @@ class Lab:
             graph = export_onnx(self._task.graph(portable), network.architecture.size, self._task.output_names)
             return graph, open_session(graph, self.timing_threads)
 
-    def _measure(self, session: InferenceSession, architecture: Architecture, seconds: float) -> float:
+    def _measure(self, session: InferenceSession, architecture: Architecture, turns: int) -> float:
         """Training, scoring and timing take turns in one thread, so nothing of ours shares the cores with this."""
         with self._clock.spending("timing"):
             images = self._cache.get(self.validation[:_TIMING_IMAGES])
-            return measure_ms(
-                session, [letterbox(Image.fromarray(image), architecture.size)[0] for image in images], seconds
-            )
+            frames = [letterbox(Image.fromarray(image), architecture.size)[0] for image in images]
+            return self.stopwatch.measure_ms(session, frames, turns)
 
 
 @contextmanager

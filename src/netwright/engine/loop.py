@@ -195,7 +195,7 @@ class Search:
         self._flips_known = True
         used = " and ".join(name for name, safe in self._lab.flips._asdict().items() if safe) or "no"
         self._ledger.say(
-            f"using {used} flips: mirrored images score {scores[0]:.3f} and {scores[1]:.3f} against {leader.point.score:.3f}"
+            f"using {used} flips: mirrored scores are {scores[0]:.3f} and {scores[1]:.3f} against {leader.score:.3f}"
         )
 
     def _leader(self) -> Candidate:

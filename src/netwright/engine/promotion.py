@@ -38,12 +38,8 @@ def by_family(seeds: Sequence[Candidate], count: int) -> Verdicts:
     points = [seed.point for seed in seeds]
     points[0] = points[0]._replace(score=_CHALLENGE * points[0].score)
     kept = select(points, count)
+    losing = f"trial {seeds[kept[0]].number} has the best backbone family, and the budget pays for {count}"
     return {
-        seed: (True, "its backbone family is among the best")
-        if i in kept
-        else (
-            False,
-            f"the budget pays for {count} backbone {'family' if count == 1 else 'families'}, and trial {seeds[kept[0]].number} has the best",
-        )
+        seed: (True, "its backbone family is among the best") if i in kept else (False, losing)
         for i, seed in enumerate(seeds)
     }

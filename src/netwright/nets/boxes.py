@@ -21,4 +21,4 @@ def iou(a: Tensor, b: Tensor, *, generalised: bool = False, dim: int = -1) -> Te
     if generalised:
         hull = area(torch.maximum(a_high, b_high) - torch.minimum(a_low, b_low)) + 1e-6
         result = result - (hull - union) / hull
-    return result.squeeze(dim)
+    return result.select(dim, 0)

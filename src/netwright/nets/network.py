@@ -67,7 +67,6 @@ def count_params(network: Network) -> int:
 def count_macs(network: Network) -> int:
     """Multiply-adds of convolutions and matrix products for one image, from backbone to head."""
     width, height = network.architecture.size
-    tensors = {name: tensor.to("meta") for name, tensor in network.state_dict().items()}
     with FlopCounterMode(display=False) as counter:
-        torch.func.functional_call(network, tensors, torch.empty(1, 3, height, width, device="meta"))
+        network(torch.zeros(1, 3, height, width, device=next(network.parameters()).device))
     return counter.get_total_flops() // 2

@@ -13,7 +13,7 @@ class Pyramid(nn.Module):
     """Maps of one width at the strides `spec.levels`. Layers are named by stride, for sharing between necks.
 
     Top-down fusion is FPN's (arXiv 1612.03144), with each smoothed map passed down. Two-way fusion adds PANet's
-    way back up (arXiv 1803.01534). The coarsest map also gets its own mean added, as context from the whole image.
+    way back up (arXiv 1803.01534).
     """
 
     def __init__(self, spec: PyramidNeck, strides: Sequence[int], channels: Sequence[int]) -> None:
@@ -25,9 +25,7 @@ class Pyramid(nn.Module):
         }
         self.lateral = nn.ModuleDict({key: conv_norm(count, width, 1, relu=False) for key, count in inputs.items()})
         self.smooth = nn.ModuleDict({key: conv_norm(width, width, 3) for key in inputs})
-        self.context = nn.ModuleDict(
-            {top: nn.Sequential(_Mean(width), *(_context_block(width) for _ in range(spec.context)))}
-        )
+        self.context = nn.ModuleDict({top: nn.Sequential(*(_context_block(width) for _ in range(spec.context)))})
         rising = spec.levels[1:] if spec.fusion == "two-way" else ()
         self.rise = nn.ModuleDict(
             {str(level): silent(conv_norm(width, width, 3, stride=2, relu=False)) for level in rising}
@@ -47,15 +45,6 @@ class Pyramid(nn.Module):
         for i, layer in enumerate(self.rise.values(), 1):
             maps[i] = maps[i] + layer(maps[i - 1])
         return maps[: len(self.strides)]
-
-
-class _Mean(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.mix = nn.Conv2d(width, width, 1, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.mix(functional.adaptive_avg_pool2d(x, 1))
 
 
 def _context_block(width: int) -> nn.Module:

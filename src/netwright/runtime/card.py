@@ -32,7 +32,7 @@ class Latency(Value):
     runtime: str
     threads: int
     precision: str = "float32"
-    covers: str = "one image, from uint8 pixels at the input size to final outputs; the median of repeated calls"
+    covers: str = "one image, from uint8 pixels at the input size to final outputs"
 
 
 class Card(Value):

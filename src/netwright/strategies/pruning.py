@@ -26,5 +26,6 @@ class PartialOrderPruning:
                 and cost >= cheapest.point.cost
                 and self._precedes(architecture, trained)
             ):
-                return f"partial order: it is a cut-down {trained.name}, which {cheapest.architecture.name} matched at no more than this cost"
+                rival = cheapest.architecture.name
+                return f"partial order: a cut-down {trained.name}, which {rival} matched at no more than this cost"
         return None

@@ -22,7 +22,7 @@ class Judge(Protocol):
     """Scores models on one fixed list of images."""
 
     def score(self, infer: Infer, size: Size, batch: int, flips: Flips = ...) -> float:
-        """The task's metric, from 0 to 1. With `flips`, images are mirrored on the way in and results on the way out."""
+        """The task's metric, from 0 to 1. `flips` mirrors the images, and mirrors the results back."""
 
     def calibrate(self, infer: Infer, size: Size) -> tuple[float, Thresholds | None]:
         """The metric, and the thresholds with which the model should be used."""

@@ -45,7 +45,7 @@ class SharedWeights:
             if old and shape == old.weight.shape:
                 continue
             layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
-            tensors = (torch.empty(shape, device=parameter.device, memory_format=layout).zero_() for _ in range(4))
+            tensors = (parameter.new_zeros(shape).clone(memory_format=layout) for _ in range(4))
             new = _Slot(*tensors, steps=old.steps if old else torch.zeros((), device=parameter.device))  # type: ignore[misc]
             for tensor in new.view(parameter.shape).tensors[:2]:
                 tensor.copy_(parameter.detach())

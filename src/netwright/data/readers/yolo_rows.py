@@ -3,12 +3,20 @@
 import math
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from netwright.core.errors import InputError
 from netwright.core.files import read_text
 from netwright.data.readers.records import Box
 
 _KEYPOINTS = "Declare kpt_shape in the YAML file, or remove the keypoints."
+
+
+class _LongRow(NamedTuple):
+    place: str
+    values: int
+    boxed: bool  # the first four values, as a box, hold the other points
+    stray: bool  # the second pair, as a vertex, lies far from the others
 
 
 class RowReader:
@@ -18,16 +26,20 @@ class RowReader:
         self.names = names
         self.seen: dict[int, str] = {}  # stands in for names where the data set gives none
         self._has_keypoints = keypoint_shape is not None
-        self._polygons = 0
-        self._suspects: list[str] = []
+        self._long_rows: list[_LongRow] = []
 
     def read(self, file: Path) -> list[Box]:
         lines = enumerate(read_text(file).splitlines(), 1)
         return [self._row(line, f"{file}, line {number}") for number, line in lines if line.strip()]
 
     def refuse_undeclared_keypoints(self) -> None:
-        if 2 * len(self._suspects) > self._polygons:
-            raise InputError(f"{self._suspects[0]}: this looks like a box with keypoints, not a polygon. {_KEYPOINTS}")
+        """Keypoints without flags have a polygon's shape. But their rows are of one length, and the first four
+        values make a box that holds the rest while making little sense as two vertices."""
+        rows = self._long_rows
+        if len({row.values for row in rows}) != 1 or sum(row.boxed for row in rows) < 0.9 * len(rows):
+            return
+        if 2 * sum(row.stray for row in rows) > len(rows) or (rows[0].values > 8 and len(rows) > 4):
+            raise InputError(f"{rows[0].place}: this looks like a box with keypoints, not a polygon. {_KEYPOINTS}")
 
     def _row(self, line: str, place: str) -> Box:
         if len(line.split()) >= 5:  # spaces separate the values, so a comma between digits is a decimal comma
@@ -54,9 +66,7 @@ class RowReader:
         if len(values) == 4:
             x, y, width, height = values
             return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, name)
-        self._polygons += 1
-        if _is_box_around_points(values):
-            self._suspects.append(place)
+        self._long_rows.append(_long_row(values, place))
         if not all(map(math.isfinite, values)):
             return Box(math.nan, math.nan, math.nan, math.nan, name)
         return Box(min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), name)
@@ -68,17 +78,10 @@ def _has_visibility_flags(values: list[float]) -> bool:
     return len(values) % 3 == 1 and flags <= {0, 1, 2} and (2 in flags or len(values) > 10)
 
 
-def _is_box_around_points(values: list[float]) -> bool:
-    """Whether the first four values make a box that holds the other points, and make no sense as two vertices."""
-    stray = False
-    for axis in (0, 1):
-        centre, side, *points = values[axis::2]
-        if any(point and abs(point - centre) > 0.55 * side for point in points):  # 0 marks an unlabelled keypoint
-            return False
+def _long_row(values: list[float], place: str) -> _LongRow:
+    boxed, reach, gap = True, 0.02, 0.0
+    for centre, side, *points in (values[::2], values[1::2]):
+        boxed &= all(not point or abs(point - centre) <= 0.55 * side for point in points)  # 0: an unlabelled keypoint
         low, high = min(centre, *points), max(centre, *points)
-        stray |= not low - max(high - low, 0.05) / 2 <= side <= high + max(high - low, 0.05) / 2
-    return stray and (len(values) != 8 or not _is_parallelogram(values))
-
-
-def _is_parallelogram(values: list[float]) -> bool:
-    return all(abs(values[i] + values[i + 4] - values[i + 2] - values[i + 6]) < 0.01 for i in (0, 1))
+        reach, gap = max(reach, high - low), max(gap, low - side, side - high)
+    return _LongRow(place, len(values), boxed, gap > 1.5 * reach)

@@ -29,13 +29,12 @@ class Truth:
             # COCO has no "difficult", but it ignores an object whose area is out of range in just that way.
             {"image_id": i, "category_id": label, "bbox": box, "iscrowd": int(role == Role.CROWD)}
             | {"area": 2 * _ANY_AREA if role == Role.DIFFICULT else box[2] * box[3]}
-            for i, sample in enumerate(samples)
-            for box, label, role in zip(
-                _xywh(sample.boxes).tolist(), sample.labels.tolist(), sample.roles.tolist(), strict=True
-            )
+            for i, s in enumerate(samples)
+            for box, label, role in zip(_xywh(s.boxes).tolist(), s.labels.tolist(), s.roles.tolist(), strict=True)
         ]
+        images = [{"id": i, "width": s.size[0], "height": s.size[1], "file_name": ""} for i, s in enumerate(samples)]
         self._index = hotcoco.COCO({
-            "images": [{"id": i, "width": s.size[0], "height": s.size[1], "file_name": ""} for i, s in enumerate(samples)],
+            "images": images,
             "categories": [{"id": label, "name": name} for label, name in enumerate(classes)],
             "annotations": [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)],
         })  # fmt: skip

@@ -1,0 +1,183 @@
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+from rich.console import Console
+from rich.live import Live
+from writers import random_set, save, write_yolo
+
+import netwright
+from netwright.cli.progress import _Display
+from netwright.core.units import parse_duration
+
+COMMAND = [sys.executable, "-m", "netwright"]
+
+
+def cli(*arguments, code=0, **options):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def refusal(*arguments, **options):
+    done = cli(*arguments, code=2, **options)
+    (message,) = [line for line in done.stderr.splitlines() if not line.startswith("[")]
+    assert not done.stdout
+    return message
+
+
+def snapshot(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_demo_prints_commands_that_work(tmp_path):
+    done = cli("demo", "--no-pretrained", "--budget", "25s", cwd=tmp_path)
+    assert "promoted" in done.stderr
+    assert "\x1b" not in done.stderr
+    assert netwright.open_run(tmp_path / "runs/demo").recommended.name in done.stdout
+    evaluate, predict = (shlex.split(line)[1:] for line in done.stdout.split("Next:\n")[1].splitlines())
+    assert "ap50" in cli(*evaluate, cwd=tmp_path).stdout
+    cli(*predict, cwd=tmp_path)
+    assert len(list((tmp_path / "runs/demo/predictions").iterdir())) == 40
+
+
+def test_train_takes_what_describe_prints(run, shelves, tmp_path):
+    described = json.loads(cli("describe", run.path, "--json").stdout)
+    assert (described["params"], described["macs"]) == (run.recommended.params, run.recommended.macs)
+    save(tmp_path / "arch.json", json.dumps(described["architecture"]))
+    cli(
+        "train",
+        shelves,
+        "--arch",
+        tmp_path / "arch.json",
+        "--size",
+        "100x70",
+        "--budget",
+        "25s",
+        "--no-pretrained",
+        "--out",
+        tmp_path / "run",
+    )
+    (model,) = netwright.open_run(tmp_path / "run").models
+    assert model.params == described["params"]
+    assert netwright.load(model.path).card.input_size == (100, 70)
+
+
+def test_predict(run, shelves, tmp_path):
+    lines = cli(
+        "predict", run.path, "./test", "val/shelf_00001.jpg", "--json", "--out", tmp_path, cwd=shelves
+    ).stdout.splitlines()
+    first, last = json.loads(lines[0]), json.loads(lines[-1])
+    assert (len(lines), first["image"], last["image"]) == (25, "./test/shelf_00001.jpg", "val/shelf_00001.jpg")
+    assert first["count"] == len(first["detections"]) > 0
+    assert {(each["label"], each["class_id"]) for each in first["detections"]} <= {
+        ("box", 1),
+        ("bottle", 2),
+        ("<script>[red]", 3),
+    }
+    assert (
+        Image.open(tmp_path / "test/shelf_00001.jpg").size
+        == Image.open(tmp_path / "val/shelf_00001.jpg").size
+        == (200, 136)
+    )
+    assert (
+        json.loads(cli("predict", run.path, shelves / "val/shelf_00001.jpg", "--json", "--min-score", "1").stdout)[
+            "count"
+        ]
+        == 0
+    )
+
+
+def test_predict_never_draws_over_its_inputs(run, shelves, tmp_path):
+    shutil.copytree(shelves / "test", tmp_path / "photos")
+    before = snapshot(tmp_path)
+    assert "already exists" in refusal("predict", run.path, tmp_path / "photos", "--out", tmp_path / "photos")
+    assert snapshot(tmp_path) == before
+
+
+def test_eval_and_inspect(run, shelves):
+    scores = json.loads(cli("eval", run.path, shelves, "--split", "val", "--json").stdout)
+    assert scores["ap"] == pytest.approx(run.recommended.score)
+    assert {"ap50", "ap75", "count_mae"} <= scores.keys()
+    found = json.loads(cli("inspect", shelves, "--json").stdout)
+    objects = len(json.loads((shelves / "annotations/instances_val.json").read_text())["annotations"])
+    assert (found["task"], found["format"], found["notes"]) == ("detect", "coco", [])
+    assert (found["splits"]["val"]["images"], found["splits"]["val"]["objects"]) == (24, objects)
+    assert "<script>[red]" in cli("inspect", shelves).stdout
+
+
+def test_bad_input_gets_one_message_and_changes_nothing(run, shelves, tmp_path):
+    (tmp_path / "empty").mkdir()
+    write_yolo(tmp_path / "yolo", random_set())
+    write_yolo(tmp_path / "broken", random_set())
+    save(tmp_path / "broken/labels/train/tr1.txt", "0 0.5 oops 0.1 0.1")
+    save(tmp_path / "typo.json", '{"sise": [64, 64]}')
+    before, out = snapshot(tmp_path) | snapshot(run.path), tmp_path / "out"
+    for arguments, words in [
+        (("search", tmp_path / "nowhere", "--out", out), "nowhere does not exist"),
+        (("search", tmp_path / "empty", "--out", out), "empty is empty"),
+        (("search", tmp_path / "broken", "--out", out), "tr1.txt, line 1"),
+        (("search", shelves, "--out", run.path), f"{run.path} already holds a run"),
+        (("search", shelves, "--out", tmp_path / "yolo"), "not an empty folder"),
+        (("search", shelves / "annotations/instances_test.json", "--out", out), "no labelled image to train on"),
+        (("search", shelves, "--budget", "soon", "--out", out), "--budget 'soon'"),
+        (("search", shelves, "--budget", "2s", "--out", out), "The least that can deliver a model is about"),
+        (("search", shelves, "--strategy", "luck", "--out", out), "Choose from: auto, evolution, random"),
+        (("search", shelves, "--device", "cuda:99", "--out", out), "not available"),
+        (("describe", "resnet19"), "The presets are"),
+        (("describe", tmp_path / "typo.json"), "typo.json: sise"),
+        (("predict", tmp_path / "empty", shelves), "neither a model folder"),
+        (("predict", run.path, tmp_path / "typo.json"), "typo.json: not a grey or colour image"),
+        (("eval", run.path, tmp_path / "yolo"), "none of the model's classes"),
+        (("eval", run.path, shelves, "--split", "dev"), "no dev split"),
+    ]:
+        assert words in refusal(*arguments)
+    assert not out.exists()
+    assert snapshot(tmp_path) | snapshot(run.path) == before
+
+
+def test_a_failed_download_names_the_way_out(shelves, tmp_path):
+    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path / "cache")}
+    assert "--no-pretrained" in refusal("search", shelves, "--out", tmp_path / "run", env=environment)
+    assert not (tmp_path / "run").exists()
+
+
+def test_ctrl_c_exits_with_130_and_keeps_the_trials(shelves, tmp_path):
+    from netwright.runs.store import Store
+
+    command = [*COMMAND, "search", shelves, "--no-pretrained", "--budget", "1m", "--out", tmp_path / "run"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        next(line for line in process.stderr if "promoted" in line)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130
+    assert "promoted" in [event.state for trial in Store(tmp_path / "run").trials() for event in trial.events]
+
+
+def test_the_live_display_shows_the_candidates(searched):
+    progress = next(each for each in searched[1] if len(each.standings) > 2)
+    console = Console(force_terminal=True, width=150)
+    with console.capture() as capture, Live(console=console, auto_refresh=False) as live:
+        _Display(live)(progress)
+    assert all(each.summary in capture.get() for each in progress.standings)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("5m", 300), ("1h30m", 5400), (" 1.5 MIN", 90), (45, 45), ("250ms", 0.25)]
+)
+def test_durations(text, seconds):
+    assert parse_duration(text, unit="s", what="--budget") == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize("text", ["", "0", "-5m", "nan", "inf", "5 parsecs", "5m3", "1,5m"])
+def test_bad_durations(text):
+    with pytest.raises(netwright.InputError, match="--budget"):
+        parse_duration(text, unit="s", what="--budget")

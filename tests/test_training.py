@@ -1,0 +1,138 @@
+import copy
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from netwright.core.architecture import Architecture, DenseHead, PyramidNeck, TimmBackbone
+from netwright.data.augment import Flips, crop_batch
+from netwright.data.cache import ImageCache
+from netwright.data.dataset import Sample
+from netwright.data.reading import read_dataset
+from netwright.data.statistics import Statistics
+from netwright.nets.network import Builder
+from netwright.tasks.detect.task import Detection
+from netwright.training import trainer as training
+from netwright.training.sharing import SharedWeights
+
+SMALL = Architecture(
+    size=(160, 112),
+    backbone=TimmBackbone(family="mobilenetv4", depths=(0, 0, 0)),
+    neck=PyramidNeck(levels=(8, 16), width=16),
+    head=DenseHead(bins=8),
+)
+WIDE = SMALL.replace(neck=SMALL.neck.replace(width=32, context=1, fusion="two-way"), head=DenseHead(bins=8, depth=1))
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_boxes_follow_the_pixels_through_augmentation(seed):
+    rng = np.random.default_rng(seed)
+    pixels = np.zeros((150, 200, 3), np.uint8)  # the cache's copy is half the original's size
+    pixels[40:90, 30:70] = 255
+    sample = Sample(
+        Path("x"), (400, 300), "", np.array([[60, 80, 140, 180]], np.float32), np.zeros(1, int), np.zeros(1, int)
+    )
+    batch, placements = crop_batch([pixels] * 8, [sample] * 8, (160, 128), (128, 96), Flips(True, True), rng)
+    kept = 0
+    for image, placement in zip(batch.numpy(), placements, strict=True):
+        (box,), (visible,) = placement.boxes(sample.boxes)
+        rows, columns = np.nonzero(image[..., 0] > 128)
+        if visible:
+            kept += 1
+            assert box == pytest.approx([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=0.75)
+    assert kept
+
+
+@pytest.mark.parametrize("wider_exists", [False, True])
+def test_shared_steps_equal_torch_adamw(wider_exists):
+    torch.manual_seed(0)
+    weights, network = SharedWeights(), Builder(2).build(SMALL).double().to(memory_format=torch.channels_last)
+    for each in [Builder(2).build(WIDE).double()] * wider_exists + [network]:
+        weights.adopt(each)
+    ours = weights.optimiser(network, 1.0)
+    reference = copy.deepcopy(network)
+    groups = [
+        {"params": [p for p in reference.parameters() if (p.ndim > 1) == big], "weight_decay": 0.02 * big}
+        for big in (True, False)
+    ]
+    theirs = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.99), foreach=False)
+    for x in torch.randn(3, 2, 3, 32, 32, dtype=torch.double):
+        assert ours.step(sum(out.square().mean() for out in network(x)), 1e-3)
+        theirs.zero_grad()
+        sum(out.square().mean() for out in reference(x)).backward()
+        theirs.step()
+    torch.testing.assert_close(dict(network.named_parameters()), dict(reference.named_parameters()), atol=1e-6, rtol=0)
+
+
+def test_a_larger_child_starts_as_its_parent_and_trains_it():
+    weights, parent, child = SharedWeights(), Builder(2).build(SMALL), Builder(2, seed=1).build(WIDE)
+    weights.adopt(parent)
+    x = torch.randn(2, 3, 64, 64)
+    before = parent(x)
+    weights.adopt(child)
+    optimiser = weights.optimiser(child, 1.0)
+    torch.testing.assert_close(child(x), before)
+    optimiser.step(child(x)[0].square().mean() + child(x)[1].square().mean(), 1e-2)
+    weights.bind(parent, averaged=False)
+    assert not torch.allclose(parent(x)[0], before[0], atol=1e-3)
+
+
+def test_a_gradient_that_is_not_finite_leaves_the_shared_weights_alone():
+    weights, network = SharedWeights(), Builder(2).build(SMALL)
+    weights.adopt(network)
+    optimiser, before = weights.optimiser(network, 1.0), copy.deepcopy(network.state_dict())
+    assert not optimiser.step(sum(out.sum() for out in network(torch.randn(1, 3, 32, 32))) * torch.nan, 1e-2)
+    torch.testing.assert_close(network.state_dict(), before, atol=0, rtol=0)
+
+
+def test_the_schedule_follows_the_clock():
+    schedule = training.Schedule(100, 200)
+    assert [round(schedule.factor(now), 2) for now in (100, 110, 130, 165, 200, 300)] == [0.02, 1, 1, 0.5, 0, 0]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_the_trainer_lowers_the_loss_of_all_its_learners(shelves, device, bfloat16, monkeypatch):
+    monkeypatch.setattr(training, "has_bfloat16", lambda _: bfloat16)
+    dataset, device = read_dataset(shelves), torch.device(device)
+    samples, cache = dataset.split("train"), ImageCache(200, None, folder=None, threads=1)
+    task = Detection(dataset, Statistics.of(samples), cache, 64)
+    trainer = training.Trainer(task, samples, training.Recipe(4, 5e-3, 1.0, 0), device, 0)
+    weights = SharedWeights()
+    learners = [trainer.enrol(Builder(3).build(each), weights) for each in (SMALL, WIDE)]
+
+    def loss(learner):
+        images, targets = task.batch(samples[:16], SMALL, Flips(), np.random.default_rng(0), device)
+        with torch.no_grad():
+            return task.loss(trainer.settle(learner, 4, Flips())(images), targets, SMALL)
+
+    def stop_after_enough():
+        if sum(learner.steps for learner in learners) == 150:
+            raise StopIteration
+
+    before, now = [loss(learner) for learner in learners], time.monotonic()
+    with pytest.raises(StopIteration):
+        trainer.train(
+            dict(zip(learners, (2, 1), strict=True)),
+            training.Schedule(now - 1e4, now + 1e5),
+            now + 1e5,
+            Flips(),
+            stop_after_enough,
+        )
+    assert [learner.steps for learner in learners] == [100, 50]
+    for learner, first in zip(learners, before, strict=True):
+        assert loss(learner) < 0.8 * first
+        assert bool(learner.step_seconds[True]) == bfloat16
+    cache.close()
+
+
+@pytest.mark.parametrize(("half", "chosen"), [(0.5, True), (2.0, False)])
+def test_the_faster_precision_is_kept(half, chosen):
+    learner = training.Learner(None, None)
+    for first in (10, 10, 1, 1, 1, 1, 1, 1):  # the first step in each precision is slow
+        using = learner.prefers_bfloat16()
+        learner.step_seconds[using].append(first * (half if using else 1))
+    assert learner.prefers_bfloat16() == chosen

@@ -1,0 +1,143 @@
+"""Writes one small random data set in each annotation format."""
+
+import json
+
+import numpy as np
+from PIL import Image
+
+from netwright.data.reading import read_dataset
+
+CLASSES = ("ant", "bee", "cat")
+
+
+def random_set(seed=0, counts=(("train", 8), ("val", 4), ("test", 4))):
+    """{split: {stem: (pixels, [(x1, y1, x2, y2, label), ...])}}"""
+    rng = np.random.default_rng(seed)
+    data = {}
+    for split, count in counts:
+        data[split] = {}
+        for i in range(count):
+            width, height = 2 * int(rng.integers(40, 60)), 2 * int(rng.integers(24, 36))
+            boxes = []
+            for j in range(rng.integers(3, 6)):
+                x, y = int(rng.integers(1, width - 22)), int(rng.integers(1, height - 22))
+                boxes.append((x, y, x + int(rng.integers(4, 20)), y + int(rng.integers(4, 20)), j % 3))
+            data[split][f"{split[:2]}{i}"] = rng.integers(0, 256, (height, width, 3), np.uint8), boxes
+    return data
+
+
+def save(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str):
+        path.write_text(content, encoding="utf-8")
+    else:
+        Image.fromarray(content).save(path)
+
+
+def write_coco(root, data, roboflow=False):
+    for split, images in data.items():
+        folder = "valid" if roboflow and split == "val" else split
+        document = {
+            "images": [],
+            "annotations": [],
+            "categories": [{"id": i + 1, "name": n} for i, n in enumerate(CLASSES)],
+        }
+        for i, (stem, (pixels, boxes)) in enumerate(images.items()):
+            save(root / folder / f"{stem}.png", pixels)
+            document["images"].append(
+                {"id": i, "file_name": f"{stem}.png", "width": pixels.shape[1], "height": pixels.shape[0]}
+            )
+            document["annotations"] += [
+                {"image_id": i, "category_id": label + 1, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+                for x1, y1, x2, y2, label in boxes
+            ]
+        file = f"{folder}/_annotations.coco.json" if roboflow else f"annotations/instances_{split}.json"
+        save(root / file, json.dumps(document, indent=1))
+
+
+def write_voc(root, data, origin=1):
+    for split, images in data.items():
+        save(root / "ImageSets/Main" / f"{split}.txt", "\n".join(images))
+        for stem, (pixels, boxes) in images.items():
+            save(root / "JPEGImages" / f"{stem}.png", pixels)
+            objects = "".join(
+                f"<object><name>{CLASSES[label]}</name><bndbox><xmin>{x1 + origin}</xmin><ymin>{y1 + origin}</ymin>"
+                f"<xmax>{x2 + origin - 1}</xmax><ymax>{y2 + origin - 1}</ymax></bndbox></object>\n"
+                for x1, y1, x2, y2, label in boxes
+            )
+            size = f"<size><width>{pixels.shape[1]}</width><height>{pixels.shape[0]}</height></size>"
+            save(
+                root / "Annotations" / f"{stem}.xml",
+                f"<annotation>\n<filename>stale.jpg</filename>{size}\n{objects}</annotation>",
+            )
+
+
+def write_yolo(root, data):
+    save(
+        root / "data.yaml", "".join(f"{split}: images/{split}\n" for split in data) + f"names: [{', '.join(CLASSES)}]\n"
+    )
+    for split, images in data.items():
+        for stem, (pixels, boxes) in images.items():
+            save(root / "images" / split / f"{stem}.png", pixels)
+            h, w = pixels.shape[:2]
+            rows = (
+                f"{c} {(x1 + x2) / 2 / w:.8f} {(y1 + y2) / 2 / h:.8f} {(x2 - x1) / w:.8f} {(y2 - y1) / h:.8f}\n"
+                for x1, y1, x2, y2, c in boxes
+            )
+            save(root / "labels" / split / f"{stem}.txt", "".join(rows))
+
+
+def write_sku(root, data):
+    for split, images in data.items():
+        rows = []
+        for stem, (pixels, boxes) in images.items():
+            save(root / "images" / f"{stem}.png", pixels)
+            rows += [
+                f"{stem}.png,{x1},{y1},{x2},{y2},{CLASSES[c]},{pixels.shape[1]},{pixels.shape[0]}\n"
+                for x1, y1, x2, y2, c in boxes
+            ]
+        save(root / "annotations" / f"annotations_{split}.csv", "".join(rows))
+
+
+WRITERS = {
+    "coco": write_coco,
+    "roboflow": lambda root, data: write_coco(root, data, roboflow=True),
+    "voc": write_voc,
+    "yolo": write_yolo,
+    "sku110k": write_sku,
+}
+
+
+def expected(data):
+    return {
+        split: {stem: sorted((*box[:4], CLASSES[box[4]]) for box in boxes) for stem, (_, boxes) in images.items()}
+        for split, images in data.items()
+    }
+
+
+def contents(path, **options):
+    """What was read, in the form of `expected`."""
+    dataset = read_dataset(path, **options)
+    return {
+        split: {
+            s.path.stem: sorted(
+                (*box, dataset.classes[label]) for box, label in zip(s.boxes.tolist(), s.labels, strict=True)
+            )
+            for s in samples
+        }
+        for split, samples in dataset.splits.items()
+    }
+
+
+def edit(path, change):
+    path.write_text(change(path.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+def edit_json(path, change):
+    document = json.loads(path.read_text())
+    change(document)
+    path.write_text(json.dumps(document))
+
+
+def notes(path, kind, **options):
+    return [note for note in read_dataset(path, **options).notes if note.kind == kind]
