@@ -135,8 +135,8 @@ def _run(
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     flips = FLIPS[choose("--flips", options.get("flips", "auto"), FLIPS)]
     threads, seed, watcher = options.get("threads"), options.get("seed", 0), options.get("progress") or (lambda _: None)
-    if threads is not None and not 1 <= threads <= usable_cores():
-        raise InputError(f"--threads should be from 1 to {usable_cores()} on this machine, not {threads}.")
+    if threads is not None and threads < 1:
+        raise InputError(f"--threads should be at least 1, not {threads}.")
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed should be a whole number from 0, not {seed}.")
     with clock.spending("reading"):
@@ -162,8 +162,8 @@ def _run(
         trials=trials,
         flips=flips and Flips(*flips),
         device=pick_device(options.get("device", "auto")),
-        threads=threads or min(torch.get_num_threads(), usable_cores()),
-        timing_threads=threads or default_threads(),
+        threads=min(threads or torch.get_num_threads(), usable_cores()),
+        timing_threads=min(threads or default_threads(), usable_cores()),
         pretrained=options.get("pretrained", True),
         seed=seed,
     )

@@ -1,6 +1,7 @@
 """Latency, measured with ONNX Runtime on this machine."""
 
 import itertools
+import math
 import platform
 import re
 import statistics
@@ -15,6 +16,7 @@ from netwright.runtime.card import Latency
 from netwright.runtime.session import INPUT
 
 _TURN = 0.008  # seconds for which one model runs before the other
+_SLOW_MS = 10  # slower models take fewer turns
 
 
 class Stopwatch:
@@ -32,7 +34,8 @@ class Stopwatch:
     def measure_ms(self, session: onnxruntime.InferenceSession, frames: Sequence[Pixels], turns: int) -> float:
         """The time of one call. `frames` should be real images, because suppression's time depends on them."""
         job = _Job(session, frames)
-        job.turn()  # warms it up, and outlasts the spinning of torch's idle threads
+        first_ms = job.turn()  # warms it up, and outlasts the spinning of torch's idle threads
+        turns = math.ceil(turns * min(1, _SLOW_MS / first_ms))
         if self._yardstick is None:
             self._yardstick = job
             self._history = [job.turn() for _ in range(4 * turns)]

@@ -12,7 +12,7 @@ import torch
 from netwright.core.errors import InputError
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
-from netwright.data.dataset import Dataset, Note
+from netwright.data.dataset import Dataset, Note, Sample
 from netwright.data.statistics import Statistics
 from netwright.engine.clock import Clock
 from netwright.engine.delivery import finish_all, write_front
@@ -32,7 +32,7 @@ from netwright.tasks.detect.task import Detection
 from netwright.training import machine
 from netwright.training.trainer import Trainer
 
-_LEAST_WORK = 6.0  # seconds after set-up: a few steps, one score and one export
+_LEAST_SECONDS, _LEAST_PASSES = 6.0, 200  # a few steps, one score and one export: fixed, and in calls of the model
 _CACHE_MARGIN = 1.25  # room for augmentation to zoom in
 _ERASED = 2  # pixels
 
@@ -60,7 +60,6 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
             capacity = clock.budget * machine.steps_per_second(settings.device)
             space = settings.make_space(statistics, capacity)
             plan = Plan.of(clock.budget, capacity, pretrained=settings.pretrained)
-        _require_time(clock)
         weights = _weights(space, clock, watcher) if settings.pretrained else {}
         # The spill file goes on the run's own disk, since the system's temporary folder may be memory.
         disk = next(folder for folder in (settings.out, *settings.out.resolve().parents) if folder.is_dir())
@@ -70,18 +69,18 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
         with closing(cache):
             with clock.spending("setup"):
                 task = Detection(dataset, statistics, cache, plan.least_crop)
-                validation = dataset.split("val")
                 lab = Lab(
                     task=task,
                     builder=Builder(len(dataset.classes), weights, settings.seed),
                     trainer=Trainer(task, dataset.split("train"), plan.recipe, settings.device, settings.seed),
                     cache=cache,
-                    validation=random.Random(0).sample(validation, min(len(validation), plan.final_images)),
-                    proxy_images=plan.proxy_images,
+                    validation=_shuffled(dataset.split("val")),
                     timing_threads=settings.timing_threads,
                     clock=clock,
                 )
             seeds = settings.limit.fit_seeds(space, lab.time)
+            _require_time(clock, max(seeds.values()))
+            lab.choose_validation(max(seeds.values()))
             store = claim(settings.out)
             notes = dataset.notes + _erased_objects(dataset, max(max(seed.size) for seed in seeds))
             store.set_facts(
@@ -94,7 +93,7 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
                 pretrained=settings.pretrained,
                 seed=settings.seed,
             )
-            ledger = Ledger(store, lab, clock, watcher)
+            ledger = Ledger(store, lab, clock, watcher, settings.trials)
             for note in notes[len(dataset.notes) :]:
                 ledger.say(f"{note.file} {note.message}")
             search = Search(
@@ -105,7 +104,6 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
                 plan=plan,
                 clock=clock,
                 limit=settings.limit,
-                trials=settings.trials or math.inf,
                 flips=settings.flips,
             )
             search.run(seeds)
@@ -115,12 +113,20 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
     write_report(settings.out)
 
 
-def _require_time(clock: Clock) -> None:
-    if clock.remaining < _LEAST_WORK:
+def _require_time(clock: Clock, latency_ms: float) -> None:
+    work = _LEAST_SECONDS + _LEAST_PASSES * latency_ms / 1000
+    if clock.remaining < work:
         raise InputError(
-            f"--budget {clock.budget:g}s is too short: starting and reading the data took {clock.elapsed:.0f} s on this "
-            f"machine. The least that can deliver a model is about {math.ceil(1.3 * clock.elapsed + _LEAST_WORK + 1)}s."
+            f"--budget {clock.budget:g}s is too short: setting up took {clock.elapsed:.0f} s on this machine. "
+            f"The least that can deliver a model is about {math.ceil(1.3 * (clock.elapsed + work))}s."
         )
+
+
+def _shuffled(samples: list[Sample]) -> list[Sample]:
+    """Any first part of the result is a fair subset, and has some objects."""
+    shuffled = random.Random(0).sample(samples, len(samples))
+    shuffled.insert(0, shuffled.pop(next(i for i, sample in enumerate(shuffled) if sample.objects)))
+    return shuffled
 
 
 def _weights(space: Space, clock: Clock, watcher: Watcher) -> dict[str, Path]:

@@ -8,6 +8,7 @@ from netwright.core.pareto import Point, dominates
 from netwright.data.dataset import Dataset
 from netwright.deploy.timing import describe_latency
 from netwright.engine.clock import Clock
+from netwright.engine.gaps import SPAN, fill_gap
 from netwright.engine.lab import CandidateError, Finished, Lab
 from netwright.engine.ledger import Candidate, Ledger
 from netwright.engine.limit import Limit
@@ -29,10 +30,10 @@ def finish_all(
     finished: dict[Candidate, Finished] = {}
     seen = {each.architecture for each in queue}
 
-    def add(architecture: Architecture | None, parent: Candidate, why: str) -> None:
-        if architecture and architecture not in seen:
+    def add(architecture: Architecture | None, parent: Architecture | None, why: str) -> None:
+        if architecture and architecture not in seen and (ledger.has_room or not finished):
             seen.add(architecture)
-            queue.insert(0, ledger.open(architecture, parent.architecture))
+            queue.insert(0, ledger.open(architecture, parent))
             ledger.record(queue[0], "started", why)
 
     while queue:
@@ -56,14 +57,14 @@ def finish_all(
             )
             add(
                 space.shrink(candidate.architecture, limit.target / model.latency_ms),
-                candidate,
+                candidate.architecture,
                 "shrunk to the latency limit",
             )
         # Training's scale jitter prepares a model for a somewhat smaller input, so spare time can fill a thin front.
-        if not queue and finished and len(front := _front(finished)) < _LEAST_FRONT:
-            for member in front:
-                if not queue:
-                    add(space.shrink(member.architecture, 0.7), member, "added to widen the front")
+        if not queue and (latencies := {each.architecture: each.latency_ms for each in _front(finished)}):
+            thin = len(latencies) < _LEAST_FRONT or max(latencies.values()) < SPAN * min(latencies.values())
+            if thin and (gap := fill_gap(latencies, space, seen)):
+                add(gap.architecture, gap.parent, "added to widen the front")
     if not finished:
         ledger.require_live()
         raise NetwrightError("No model could be delivered.")

@@ -1,6 +1,7 @@
 """Does the work on candidates. It takes and returns plain values, and decides and records nothing."""
 
 import copy
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -31,7 +32,9 @@ from netwright.training.trainer import Learner, Schedule, Trainer
 
 _PROXY_BATCHES, _FINAL_BATCHES = 4, 12  # over which BatchNorm statistics are measured
 _SCORING_PIXELS = 400_000  # in one batch, so that it stays in a CPU's cache
-_TIMING_IMAGES = 16
+_FEWEST_IMAGES = 16  # for timing and for any score
+# Shares of the budget, at most: to decode validation images, and for one final score, proxy score or BatchNorm pass.
+_DECODING_SHARE, _FINAL_SHARE, _PROXY_SHARE, _SETTLING_SHARE = 0.08, 0.03, 0.004, 0.01
 
 
 class CandidateError(NetwrightError):
@@ -60,21 +63,31 @@ class Lab:
         trainer: Trainer,
         cache: ImageCache,
         validation: Sequence[Sample],
-        proxy_images: int,
         timing_threads: int,
         clock: Clock,
     ) -> None:
         self._task, self._builder, self._trainer, self._cache, self._clock = task, builder, trainer, cache, clock
-        self.validation, self.proxy_images, self.timing_threads = (
-            validation,
-            min(proxy_images, len(validation)),
-            timing_threads,
-        )
-        self._proxy_judge, self._final_judge = task.judge(validation[:proxy_images]), task.judge(validation)
+        self.validation, self.timing_threads = validation, timing_threads
         self._weights: dict[str, SharedWeights] = defaultdict(SharedWeights)
         self._learners: dict[Architecture, Learner] = {}
         self.flips = Flips()
         self.stopwatch = Stopwatch()
+
+    def choose_validation(self, latency_ms: float) -> None:
+        """Keep as many validation images as the budget can decode and score with models of about this latency."""
+        budget, samples = self._clock.budget, self.validation
+        affordable = 1000 * budget / latency_ms
+        most = max(_FEWEST_IMAGES, min(round(_FINAL_SHARE * affordable), max(300, round(budget))))
+        until, count = time.monotonic() + _DECODING_SHARE * budget, 0
+        with self._clock.spending("reading"):
+            while count < min(most, len(samples)) and (not count or time.monotonic() < until):
+                count += len(self._cache.get(samples[count : min(count + _FEWEST_IMAGES, most)]))
+            self.validation = samples[:count]
+            self.proxy_images = min(
+                count, max(_FEWEST_IMAGES, min(round(_PROXY_SHARE * affordable), max(40, round(budget / 2.5))))
+            )
+            self._proxy_judge = self._task.judge(samples[: self.proxy_images])
+            self._final_judge = self._task.judge(self.validation)
 
     def time(self, architecture: Architecture, *, trained: bool = False) -> float:
         """Milliseconds in ONNX Runtime. An untrained network finds nothing, so its suppression takes no time."""
@@ -146,7 +159,7 @@ class Lab:
         learner = self._learner(architecture)
         if learner.failure:
             raise CandidateError(learner.failure)
-        return self._trainer.settle(learner, batches, self.flips)
+        return self._trainer.settle(learner, batches, self.flips, _SETTLING_SHARE * self._clock.budget)
 
     def _export(self, network: Network) -> tuple[bytes, InferenceSession]:
         with self._clock.spending("export"):
@@ -157,7 +170,7 @@ class Lab:
     def _measure(self, session: InferenceSession, architecture: Architecture, turns: int) -> float:
         """Training, scoring and timing take turns in one thread, so nothing of ours shares the cores with this."""
         with self._clock.spending("timing"):
-            images = self._cache.get(self.validation[:_TIMING_IMAGES])
+            images = self._cache.get(self.validation[:_FEWEST_IMAGES])
             frames = [letterbox(Image.fromarray(image), architecture.size)[0] for image in images]
             return self.stopwatch.measure_ms(session, frames, turns)
 

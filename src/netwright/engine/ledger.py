@@ -24,12 +24,18 @@ class Candidate:
 
 
 class Ledger:
-    def __init__(self, store: Store, lab: Lab, clock: Clock, watcher: Watcher) -> None:
+    def __init__(self, store: Store, lab: Lab, clock: Clock, watcher: Watcher, trials: int | None) -> None:
         self._store, self._lab, self._clock, self._watcher = store, lab, clock, watcher
+        self._most_trials = trials
         self.round, self.stage = 0, "backbone"
         self.tried: dict[Architecture, Candidate] = {}
         self.live: list[Candidate] = []
         self._last_failure = "no candidate is within the latency limit"
+
+    @property
+    def has_room(self) -> bool:
+        """Whether another architecture may be tried."""
+        return self._most_trials is None or len(self.tried) < self._most_trials
 
     def open(self, architecture: Architecture, parent: Architecture | None) -> Candidate:
         """The trial of an architecture: a new one, unless it was tried before."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from netwright.core.architecture import Architecture
 from netwright.data.augment import Flips
 from netwright.engine.clock import Clock
+from netwright.engine.gaps import fill_gap
 from netwright.engine.lab import CandidateError, Lab
 from netwright.engine.ledger import Candidate, Ledger
 from netwright.engine.limit import Limit
@@ -23,7 +24,7 @@ from netwright.training.trainer import Schedule
 _SEED_SHARE, _MOST_SEED_SHARE = 0.04, 0.15  # of the schedule, for each family and for all
 _FLIP_TEST_SHARE = 0.15  # of the schedule, before which scores say too little about flips
 _FLIP_TOLERANCE = 0.8  # a flip is safe if mirrored images keep this share of the score
-_SPAN = 5.0  # the finalists' latencies should differ by this factor
+_LEADER_SHARE, _FINAL_LEADER_SHARE = 0.3, 0.45  # of the steps
 _CLOSING_SECONDS = 1.5  # for the report, and for Python to exit
 
 
@@ -38,11 +39,10 @@ class Search:
         plan: Plan,
         clock: Clock,
         limit: Limit,
-        trials: float,
         flips: Flips | None,
     ) -> None:
         self._space, self._strategy, self._lab, self._ledger = space, strategy, lab, ledger
-        self._plan, self._clock, self._limit, self._trials = plan, clock, limit, trials
+        self._plan, self._clock, self._limit = plan, clock, limit
         self._flips_known = flips is not None
         self._lab.flips = flips or Flips()
         self._start = time.monotonic()
@@ -52,26 +52,25 @@ class Search:
         """Spend the budget, but for what delivery needs. The finalists are then the ledger's live candidates."""
         ledger, plan = self._ledger, self._plan
         for architecture, latency in seeds.items():
-            if len(ledger.tried) < self._trials:
+            if ledger.has_room:
                 candidate = ledger.open(architecture, None)
                 candidate.latency_ms = latency
                 ledger.record(candidate, "started", "a first guess from the data")
         done = min(_SEED_SHARE * len(seeds), _MOST_SEED_SHARE) if self._space.stages else _FLIP_TEST_SHARE
-        self._round(done, lambda live: by_family(live, plan.families), leader_weight=1)
+        self._round(done, lambda live: by_family(live, plan.families), leader_share=None)
         rounds = plan.rounds(
             self._space.stages, done, self._clock.remaining, self._scoring_seconds + self._timing_seconds / 2
         )
-        for i, (ledger.stage, end) in enumerate(rounds, 1):
-            if self._schedule.progress(time.monotonic()) < end or i == len(rounds):
+        for ledger.stage, end in rounds:
+            if self._schedule.progress(time.monotonic()) < end:  # a slow round may have used this one's time
                 self._recruit()
-                count = plan.finalists if i == len(rounds) else plan.survivors
-                self._round(end, lambda live, count=count: by_pareto_rank(live, count), leader_weight=2)  # type: ignore[misc]
+                self._round(end, lambda live: by_pareto_rank(live, plan.survivors), _LEADER_SHARE)
         ledger.stage = "final"
         self._hold_to_limit()
         self._widen_front()
         ledger.require_live()
         ledger.say(f"training {len(ledger.live)} finalist(s) for the rest of the budget")
-        self._train(1.0, leader_weight=max(1, len(ledger.live) - 1))
+        self._train(1.0, _FINAL_LEADER_SHARE)
 
     @property
     def finishing_seconds(self) -> float:
@@ -80,19 +79,27 @@ class Search:
 
     @property
     def _schedule(self) -> Schedule:
-        models = self._plan.finalists + 1 if self._space.stages else 1
+        models = self._plan.finalists if self._space.stages else 1
         reserve = min(models * self.finishing_seconds, max(0.2 * self._clock.budget, self.finishing_seconds))
         return Schedule(self._start, self._clock.deadline - reserve - _CLOSING_SECONDS)
 
-    def _train(self, end: float, leader_weight: float) -> None:
-        """The candidate with the highest score gets `leader_weight` steps for each one that another gets."""
+    def _train(self, end: float, leader_share: float | None) -> None:
+        """The highest score gets `leader_share` of the steps. Among the rest, larger networks get more, since they
+        need more. With None, all get the same."""
         leader, schedule = self._leader(), self._schedule
-        shares = {each.architecture: leader_weight if each is leader else 1.0 for each in self._ledger.live}
+        shares = {each.architecture: 1.0 for each in self._ledger.live}
+        if leader_share and len(shares) > 1:
+            shares = {
+                each.architecture: min(each.latency_ms, leader.latency_ms)
+                for each in self._ledger.live
+                if each is not leader
+            }
+            shares[leader.architecture] = sum(shares.values()) * leader_share / (1 - leader_share)
         self._lab.train(shares, schedule, schedule.start + end * (schedule.end - schedule.start), self._ledger.say)
 
-    def _round(self, end: float, decide: Callable[[Sequence[Candidate]], Verdicts], leader_weight: float) -> None:
+    def _round(self, end: float, decide: Callable[[Sequence[Candidate]], Verdicts], leader_share: float | None) -> None:
         ledger = self._ledger
-        self._train(end, leader_weight)
+        self._train(end, leader_share)
         seconds = []
         for candidate in list(ledger.live):
             start = time.monotonic()
@@ -118,7 +125,7 @@ class Search:
         places = self._plan.survivors + self._plan.newcomers
         attempts = 2 * (places - len(ledger.live))  # each costs a timing
         for _ in range(50 * places):
-            if len(ledger.live) >= places or attempts <= 0 or len(ledger.tried) >= self._trials:
+            if len(ledger.live) >= places or attempts <= 0 or not ledger.has_room:
                 break
             proposal = self._strategy.ask(ledger.stage)
             if proposal.architecture in ledger.tried:
@@ -126,7 +133,7 @@ class Search:
             attempts -= 1
             candidate = self._admit(proposal, f"proposed in the {ledger.stage} stage", ask_strategy=True)
             # What is a little too slow may be the best there is at a lower resolution.
-            if candidate.latency_ms > self._limit.target and len(ledger.tried) < self._trials:
+            if candidate.latency_ms > self._limit.target and ledger.has_room:
                 smaller = self._space.shrink(candidate.architecture, self._limit.target / candidate.latency_ms)
                 if smaller and smaller not in ledger.tried:
                     self._admit(
@@ -172,18 +179,20 @@ class Search:
                     self._ledger.record(heir, "started", "shrunk to the latency limit")
 
     def _widen_front(self) -> None:
-        """Add faster relatives while the finalists are few or close together. They cost little to train."""
+        """Fill the finalists' places with faster relatives, in the widest gaps. They cost little to train."""
         ledger = self._ledger
-        for _ in range(self._plan.finalists):
-            if not ledger.live or len(ledger.live) > self._plan.finalists or len(ledger.tried) >= self._trials:
+        seen = {each.architecture for each in ledger.live}
+        while ledger.live and len(ledger.live) < self._plan.finalists and ledger.has_room:
+            slowest = self._leader().latency_ms
+            gap = fill_gap(
+                {each.architecture: each.latency_ms for each in ledger.live if each.latency_ms <= slowest},
+                self._space,
+                seen,
+            )
+            if gap is None:
                 break
-            fastest = min(ledger.live, key=lambda each: each.latency_ms)
-            if len(ledger.live) == self._plan.finalists and self._leader().latency_ms >= _SPAN * fastest.latency_ms:
-                break
-            smaller = self._space.shrink(fastest.architecture, 0.55)
-            if smaller is None or any(each.architecture == smaller for each in ledger.live):
-                break
-            self._admit(Proposal(smaller, fastest.architecture), "added to widen the front")
+            seen.add(gap.architecture)
+            self._admit(gap, "added to widen the front")
 
     def _test_flips(self) -> None:
         """Training so far has used no flips. If the leader does as well on mirrored images, they are safe to use."""

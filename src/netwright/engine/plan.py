@@ -20,27 +20,24 @@ class Plan:
     survivors: int  # promoted from each later round
     newcomers: int  # added to each round
     finalists: int
-    proxy_images: int
-    final_images: int
 
     @classmethod
     def of(cls, budget: float, capacity: float, *, pretrained: bool) -> Self:
         doublings = max(0, math.floor(math.log2(capacity / 4000) / 2))  # of the budget's square root
+        hurried = int(capacity < 2000)
         pace = capacity / budget  # 15 on two cores
         return cls(
             recipe=Recipe(
                 batch_size=8 if pace < 60 else 16 if pace < 240 else 32,
-                learning_rate=5e-3 / (1 + doublings),
+                learning_rate=4e-3 / (1 + doublings),
                 backbone_rate=0.4 if pretrained else 1.0,
                 frozen_stages=int(pretrained and capacity < 10_000),
             ),
             least_crop=128 + 64 * min(doublings, 6),
             families=1 + min(doublings // 2, 2),
-            survivors=4 + min(doublings, 6),
-            newcomers=3 + min(2 * doublings, 13),
-            finalists=5 + min(doublings, 5),
-            proxy_images=max(32, round(budget / 2.5)),
-            final_images=max(200, round(budget)),
+            survivors=4 + min(doublings, 6) - hurried,
+            newcomers=3 + min(2 * doublings, 13) - hurried,
+            finalists=6 + min(doublings, 5) - hurried,
         )
 
     def rounds(

@@ -16,7 +16,7 @@ from netwright.nets.families import FAMILIES
 _GRAIN = 16  # input sides are multiples of this
 _WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _MOST_CONTEXT, _MOST_HEAD_DEPTH = 3, 3
-_SMALL_OBJECT = 15  # pixels that the small objects should span in the first guess
+_SMALL_OBJECT = 19  # pixels that the small objects should span in the first guess
 _USEFUL_SIDE = 192  # the first guess is no smaller, unless the images are
 _STEPS_FOR_A_FAMILY = 3500  # a family is tried only if the budget pays for this many of its steps
 
@@ -42,7 +42,7 @@ class AutoSpace:
             if not i or capacity >= _STEPS_FOR_A_FAMILY * family.effort
         ]
         self.max_side = max(frame(min(max(1.5 * statistics.image_side, 96), 768 * self._scale, 2048), 1))
-        wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * max(1, self._scale)
+        wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * self._scale**0.7
         self._side = min(wanted, max(statistics.image_side, 64), self.max_side / 1.25)
 
     def seeds(self) -> list[Architecture]:

@@ -1,6 +1,7 @@
 """The one training loop. Its schedule follows wall time, so a budget holds on any machine."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -94,8 +95,10 @@ class Trainer:
             tick()
 
     @torch.no_grad()
-    def settle(self, learner: Learner, batches: int, flips: Flips) -> Network:
-        """The learner's network, ready to predict: averaged weights, with BatchNorm statistics measured for them."""
+    def settle(self, learner: Learner, batches: int, flips: Flips, seconds: float = math.inf) -> Network:
+        """The learner's network, ready to predict: averaged weights, with BatchNorm statistics measured for them
+        over `batches` batches, or as many as fit in `seconds`."""
+        until = time.monotonic() + seconds
         network = learner.network
         learner.weights.bind(network, averaged=True)
         self._set_training(network)
@@ -107,6 +110,8 @@ class Trainer:
             for norm in norms:
                 norm.momentum = 1 / count
             network(self._task.batch(samples, network.architecture, flips, rng, self._device)[0])
+            if time.monotonic() > until:
+                break
         return network.eval()
 
     def _step(self, learner: Learner, optimiser: Optimiser, learning_rate: float, flips: Flips) -> None:

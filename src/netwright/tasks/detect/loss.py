@@ -18,7 +18,7 @@ from netwright.nets.dense_head import cell_table, decode_boxes, grid_shapes
 _RADIUS = 2
 _POSITIVES = 10  # cells for each object, at most
 _SCORE_POWER, _IOU_POWER = 0.5, 4
-_BOX_WEIGHT, _BINS_WEIGHT = 4.0, 0.8
+_BOX_WEIGHT, _BINS_WEIGHT = 5.0, 1.0
 
 
 class Targets(NamedTuple):
