@@ -87,7 +87,7 @@ def peer_input(pixels):
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32) / 255
 
 
-def coco_ap(samples, classes, predictions):
+def coco_ap(samples, classes, predictions, cap=DETECTIONS):
     def entry(image, box, label):
         x1, y1, x2, y2 = map(float, box)
         return {"image_id": image, "category_id": int(label), "bbox": [x1, y1, x2 - x1, y2 - y1]}
@@ -100,7 +100,7 @@ def coco_ap(samples, classes, predictions):
     found = [
         entry(i, box, label) | {"score": float(score)}
         for i, rows in enumerate(predictions)
-        for box, score, label in list(zip(*rows, strict=True))[:DETECTIONS]
+        for box, score, label in zip(*rows, strict=True)
     ]
     if not found:
         return 0.0
@@ -114,7 +114,7 @@ def coco_ap(samples, classes, predictions):
         }
         truth.createIndex()
         evaluation = COCOeval(truth, truth.loadRes(found), "bbox")
-        evaluation.params.maxDets, evaluation.params.areaRng = [DETECTIONS], [[0, 1e10]]
+        evaluation.params.maxDets, evaluation.params.areaRng = [cap], [[0, 1e10]]
         evaluation.evaluate()
         evaluation.accumulate()
     precision = evaluation.eval["precision"]

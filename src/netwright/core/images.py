@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from netwright.core.errors import InputError
 
@@ -47,7 +47,7 @@ def opened(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
         yield image, data
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: {error}") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UnreadableImageError(path, "not a grey or colour image in a known format") from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise UnreadableImageError(path, f"unreadable image ({getattr(error, 'strerror', None) or error})") from None

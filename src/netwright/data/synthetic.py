@@ -57,7 +57,7 @@ def _shelf(size: Size, rng: np.random.Generator) -> tuple[Image.Image, list[_Pro
                     products.append((x, floor - 6 - tall, x + wide, floor - 6, label))
                     _draw_product(pen, products[-1], body, badge)
                 x += wide + int(rng.integers(0, 4))
-    light = np.linspace(*rng.uniform(0.7, 1.1, 2), width, dtype=np.float32)[:, None]
+    light = np.linspace(rng.uniform(0.7, 1.1), rng.uniform(0.7, 1.1), width, dtype=np.float32)[:, None]
     pixels = np.asarray(image) * light + rng.integers(-8, 9, (height, width, 1), np.int8)
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), products
 

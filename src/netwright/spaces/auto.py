@@ -49,7 +49,7 @@ class AutoSpace:
         small, large, longest = (
             self._side * value for value in (self._statistics.small, self._statistics.large, self._statistics.longest)
         )
-        finest = 4 if small < 10 else 8 if small < 28 else 16
+        finest = 4 if small < 14 else 8 if small < 28 else 16
         cut = max(2 * finest if finest < 16 else 16, 8 if large < 32 else 16 if large < 224 else 32)
         levels = tuple(stride for stride in STRIDES if finest <= stride <= cut)
         width = min(_WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48, 16: 64}[finest] * max(1, self._scale)))

@@ -26,7 +26,9 @@ class _Slot:
 
     def view(self, shape: torch.Size) -> "_Slot":
         part = tuple(map(slice, shape))
-        return _Slot(*(tensor[part] for tensor in self.tensors), self.steps)
+        return _Slot(
+            self.weight[part], self.average[part], self.first_moment[part], self.second_moment[part], self.steps
+        )
 
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:

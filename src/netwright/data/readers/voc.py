@@ -39,36 +39,30 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
 
 
 def _splits(tree: Tree, files: list[Path], notes: list[Note]) -> dict[str | None, list[Path]]:
-    splits: dict[str | None, list[Path]] = defaultdict(list)
-    lists = _image_sets(tree)
     by_stem = defaultdict(list)
     for file in files:
         by_stem[fold(file.stem)].append(file)
-    for listing in lists:
+    splits: dict[str | None, list[Path]] = defaultdict(list)
+    trainval: list[Path] = []
+    for listing in _image_sets(tree):
+        # Several years may lie side by side, each with its own lists.
+        home = next(folder.parent for folder in listing.parents if folder.name.lower() == "imagesets")
+        members = trainval if listing.stem.lower() == "trainval" else splits[split_named(listing.stem)]
         for line in filter(None, map(str.strip, read_text(listing).splitlines())):
-            name = Path(fold(line)).name
-            if matches := by_stem.get(name) or (is_image(Path(name)) and by_stem.get(Path(name).stem)):
-                # Several years may lie side by side, each with its own lists.
-                home = next(folder.parent for folder in listing.parents if folder.name.lower() == "imagesets")
-                splits[listing.stem.lower()] += [file for file in matches if file.is_relative_to(home)] or matches
+            name = Path(fold(line))
+            if matches := by_stem.get(name.name) or (is_image(name) and by_stem.get(name.stem)):
+                members += [file for file in matches if file.is_relative_to(home)] or matches
             else:
                 notes.append(Note("unlabelled", str(listing), f"lists {line}, which has no XML file; skipped"))
-    listed = {file for sources in splits.values() for file in sources}
-    both = splits.pop("trainval", [])
-    named: dict[str | None, list[Path]] = defaultdict(list)
-    for name, sources in splits.items():
-        named[split_named(name or "")] += sources
-    taken = {*named["train"], *named["val"]}
-    named["train"] += [file for file in both if file not in taken]
-    has_training_list = bool(named["train"])
-    for file in files:
-        if file in listed:
-            continue
+    taken = {*splits["train"], *splits["val"]}
+    splits["train"] += [file for file in trainval if file not in taken]
+    listed, has_training_list = {file for sources in splits.values() for file in sources}, bool(splits["train"])
+    for file in (file for file in files if file not in listed):
         if has_training_list:
             notes.append(Note("unlisted", str(file), "is in none of the ImageSets lists; skipped"))
         else:
-            named[tree.split_of(file.parent)].append(file)
-    return {split: list(dict.fromkeys(sources)) for split, sources in named.items() if sources}
+            splits[tree.split_of(file.parent)].append(file)
+    return {split: list(dict.fromkeys(sources)) for split, sources in splits.items() if sources}
 
 
 def _image_sets(tree: Tree) -> list[Path]:

@@ -83,7 +83,7 @@ class Scores:
 
     def summary(self, min_score: float) -> dict[str, Any]:
         pairs = zip(self._predictions, self._truth.samples, strict=True)
-        by_class = zip(self._present, self._precision.mean(0).tolist(), strict=False)
+        by_class = zip(self._present.tolist(), self._precision.mean(0).tolist(), strict=False)
         return {
             "ap": self.ap,
             "ap50": float(self._precision[0].mean()),

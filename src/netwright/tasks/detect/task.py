@@ -91,7 +91,7 @@ class DetectionJudge:
         predictions = []
         for start in range(0, len(self._truth.samples), batch):
             samples = self._truth.samples[start : start + batch]
-            images = [np.flip(pixels, [1 - axis for axis in axes]) for pixels in self._cache.get(samples)]
+            images = [np.flip(pixels, tuple(1 - axis for axis in axes)) for pixels in self._cache.get(samples)]
             frames, fitted = zip(*(letterbox(Image.fromarray(pixels), size) for pixels in images), strict=True)
             outputs = infer(np.stack(frames))
             for i, sample in enumerate(samples):
