@@ -71,7 +71,7 @@ def peer_predictions(graph, size, samples):
     session = open_session(graph, usable_cores())
     for sample in samples:
         fitted = fitted_size(sample.size, size)
-        offset = [(outer - inner) // 2 for outer, inner in zip(size, fitted, strict=True)]
+        offset = tuple((outer - inner) // 2 for outer, inner in zip(size, fitted, strict=True))
         canvas = Image.new("RGB", size, (114, 114, 114))
         canvas.paste(read_image(sample.path).resize(fitted, Image.Resampling.BILINEAR), offset)
         raw = session.run(None, {"images": peer_input(np.asarray(canvas))})[0]

@@ -67,8 +67,9 @@ def test_the_export_agrees_with_torch_on_a_batch(seed):
     graph = DetectorGraph(network, 3, cap=50)
     with torch.no_grad():
         for level in network.head.levels.values():
-            level.output.weight.normal_(std=0.1)
-            level.output.bias[:3] = -3.5
+            level.each_class["weight"].normal_(std=0.03)
+            level.sides["weight"].normal_(std=0.1)
+            level.each_class["bias"] += 0.7
         for _ in range(30):  # real BatchNorm statistics, so that scores differ between cells
             graph.train()(images)
         expected = graph.eval()(images)
@@ -86,7 +87,8 @@ def test_multiply_adds_equal_a_count_by_hand():
         if isinstance(module, torch.nn.Conv2d):
             module.register_forward_hook(lambda conv, _, out: counts.append(out.numel() * conv.weight[0].numel()))
     network(torch.zeros(1, 3, 320, 320))
-    assert counted == sum(counts)
+    outputs = (40 * 40 + 20 * 20 + 10 * 10) * 64 * (3 + 4 * 16)  # the head's last layers, which are not modules
+    assert counted == sum(counts) + outputs
 
 
 def test_iou_equals_torchvision():

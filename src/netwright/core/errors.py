@@ -17,7 +17,8 @@ class InputError(NetwrightError):
 
 def first_problem(error: "ValidationError") -> str:
     """One line for the first fault that pydantic found: where it is, and what it is."""
-    problem = error.errors(include_url=False)[0]
+    # A misspelt key is also a missing one, but its own name is the better clue.
+    problem = min(error.errors(include_url=False), key=lambda each: each["type"] != "extra_forbidden")
     place = ".".join(str(part) for part in problem["loc"])
     return f"{place}: {problem['msg']}" if place else problem["msg"]
 

@@ -18,6 +18,7 @@ from netwright.spaces.base import Space
 
 _AS_GOOD = 0.99  # the recommended model is the fastest with this share of the best score
 _LEAST_FRONT = 5
+_USELESS = 0.25  # a model with less than this share of the best score is not delivered
 
 
 def finish_all(
@@ -38,7 +39,7 @@ def finish_all(
 
     while queue:
         candidate = queue.pop(0)
-        if finished and clock.remaining + 0.03 * clock.budget < seconds_each:
+        if finished and clock.remaining + 0.02 * clock.budget < seconds_each:
             ledger.record(candidate, "pruned", "the budget ended before its export")
             continue
         start = clock.elapsed
@@ -63,7 +64,7 @@ def finish_all(
         # Training's scale jitter prepares a model for a somewhat smaller input, so spare time can fill a thin front.
         if not queue and (latencies := {each.architecture: each.latency_ms for each in _front(finished)}):
             thin = len(latencies) < _LEAST_FRONT or max(latencies.values()) < SPAN * min(latencies.values())
-            if thin and (gap := fill_gap(latencies, space, seen)):
+            if thin and clock.remaining > seconds_each + 1 and (gap := fill_gap(latencies, space, seen)):
                 add(gap.architecture, gap.parent, "added to widen the front")
     if not finished:
         ledger.require_live()
@@ -72,7 +73,10 @@ def finish_all(
     for candidate, model in finished.items():
         if candidate not in front:
             ledger.record(
-                candidate, "pruned", "another exported model is as fast and as accurate", final_score=model.score
+                candidate,
+                "pruned",
+                "an exported model is as fast and as accurate, or far more accurate",
+                final_score=model.score,
             )
     return {candidate: finished[candidate] for candidate in front}
 
@@ -84,6 +88,8 @@ def _front(finished: dict[Candidate, Finished]) -> list[Candidate]:
         for candidate, point in points.items()
         if not any(dominates(other, point) for other in points.values())
     ]
+    floor = _USELESS * max((point.score for point in points.values()), default=0)
+    front = [candidate for candidate in front if points[candidate].score >= floor]
     return sorted(front, key=points.__getitem__)
 
 

@@ -16,7 +16,7 @@ from netwright.engine.lab import CandidateError, Lab
 from netwright.engine.ledger import Candidate, Ledger
 from netwright.engine.limit import Limit
 from netwright.engine.plan import Plan
-from netwright.engine.promotion import Verdicts, by_family, by_pareto_rank
+from netwright.engine.promotion import Verdicts, by_family, by_pareto_rank, next_leader
 from netwright.spaces.base import Space
 from netwright.strategies.base import Proposal, Result, Strategy
 from netwright.training.trainer import Schedule
@@ -45,6 +45,7 @@ class Search:
         self._plan, self._clock, self._limit = plan, clock, limit
         self._flips_known = flips is not None
         self._lab.flips = flips or Flips()
+        self._leading: Candidate | None = None
         self._start = time.monotonic()
         self._timing_seconds = self._scoring_seconds = 0.3  # for one candidate; measured as the search goes
 
@@ -64,7 +65,7 @@ class Search:
         for ledger.stage, end in rounds:
             if self._schedule.progress(time.monotonic()) < end:  # a slow round may have used this one's time
                 self._recruit()
-                self._round(end, lambda live: by_pareto_rank(live, plan.survivors), _LEADER_SHARE)
+                self._round(end, self._promote, _LEADER_SHARE)
         ledger.stage = "final"
         self._hold_to_limit()
         self._widen_front()
@@ -84,7 +85,7 @@ class Search:
         return Schedule(self._start, self._clock.deadline - reserve - _CLOSING_SECONDS)
 
     def _train(self, end: float, leader_share: float | None) -> None:
-        """The highest score gets `leader_share` of the steps, and the others split the rest. With None, all are equal."""
+        """The highest score gets `leader_share` of the steps, and the others split the rest. None: all alike."""
         schedule, shares = self._schedule, {each.architecture: 1.0 for each in self._ledger.live}
         if leader_share and len(shares) > 1:
             shares[self._leader().architecture] = max(1, (len(shares) - 1) * leader_share / (1 - leader_share))
@@ -111,6 +112,9 @@ class Search:
         if not self._flips_known and end >= _FLIP_TEST_SHARE:
             self._test_flips()
         ledger.round += 1
+
+    def _promote(self, live: Sequence[Candidate]) -> Verdicts:
+        return by_pareto_rank(live, self._plan.survivors, self._leader(), self._schedule.progress(time.monotonic()))
 
     def _recruit(self) -> None:
         """Fill the round with proposals that are new, within the limit, and not pruned by the strategy."""
@@ -201,4 +205,5 @@ class Search:
         )
 
     def _leader(self) -> Candidate:
-        return max(self._ledger.live, key=lambda each: each.point.score)
+        self._leading = next_leader(self._ledger.live, self._leading)
+        return self._leading

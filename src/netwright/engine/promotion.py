@@ -7,31 +7,37 @@ from netwright.engine.ledger import Candidate
 
 _FLOOR = 0.6  # of the best score: a model below it is not worth having, however fast
 _CHALLENGE = 1.1  # early scores are noisy, so another family must beat the first guess by this factor
-_LARGER, _CLOSE = 1.15, 0.95  # relative to the leader's latency and score
+_LARGER = 1.15  # times the leader's latency
+_EARLY_DOUBT = 0.08  # how far a score may trail at the start of training without meaning much
+_NOISE = 0.005  # a smaller gain does not take the lead
 
 Verdicts = dict[Candidate, tuple[bool, str]]
 
 
-def by_pareto_rank(candidates: Sequence[Candidate], count: int) -> Verdicts:
+def next_leader(candidates: Sequence[Candidate], leader: Candidate | None) -> Candidate:
+    return max(candidates, key=lambda each: each.point.score + _NOISE * (each is leader))
+
+
+def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidate, progress: float) -> Verdicts:
+    """`progress` is the share of the schedule that has passed: early scores get more benefit of the doubt."""
     points = [candidate.point for candidate in candidates]
-    floor = _FLOOR * max(point.score for point in points)
-    kept, rank = select(points, count, floor=floor), ranks(points)
-    leader = points[kept[0]]
-    # Larger networks learn later, and scores are noisy. Without this the population only ever gets smaller.
-    close = [
+    doubt = _EARLY_DOUBT * (1 - progress)
+    floor = min(_FLOOR * leader.point.score, leader.point.score - doubt)
+    # Larger networks learn later. Without a place for one, the population only ever gets smaller.
+    larger = [
         i
-        for i, point in enumerate(points)
-        if point.cost > _LARGER * leader.cost and point.score >= _CLOSE * leader.score
+        for i, p in enumerate(points)
+        if p.cost > _LARGER * leader.point.cost and p.score >= leader.point.score - doubt
     ]
-    hope = max(close, key=lambda i: points[i].score, default=None)
-    if hope is not None and hope not in kept and count > 2:
-        kept[-1] = hope
+    hope = max(larger, key=lambda i: points[i].score, default=None)
+    preferred = [candidates.index(leader), hope, *select(points, count, floor=floor)]
+    kept, rank = [i for i in dict.fromkeys(preferred) if i is not None][:count], ranks(points)
     verdicts: Verdicts = {}
     for i, candidate in enumerate(candidates):
         better = [other for other in candidates if dominates(other.point, candidate.point)]
         if i == kept[0]:
-            verdicts[candidate] = True, "the highest score"
-        elif i == hope and i in kept:
+            verdicts[candidate] = True, "it leads on score"
+        elif i == hope:
             verdicts[candidate] = True, f"Pareto rank {rank[i] + 1}, and the best of those larger than the leader"
         elif points[i].score < floor:
             verdicts[candidate] = False, f"under {_FLOOR:.0%} of the highest score"

@@ -12,6 +12,8 @@ from netwright.core.architecture import DenseHead
 from netwright.core.images import Size
 from netwright.nets.layers import Residual, conv_norm
 
+_CLASS_GAIN = 3  # class logits have far to travel from their prior, so they take larger steps
+
 
 class Head(nn.Module):
     """For each level, [N, classes + 4 * bins, h, w]: class logits, and then, for the left, top, right and bottom
@@ -37,23 +39,30 @@ class _Level(nn.Module):
                 )
             )
 
-        self._classes = classes
         self.tower = tower()
         self.class_tower = tower() if spec.towers == "split" and spec.depth else None
-        self.output = nn.Conv2d(width, classes + 4 * spec.bins, 1)
-        nn.init.normal_(self.output.weight, std=0.01)
-        assert self.output.bias is not None
-        with torch.no_grad():  # objects start out rare, and boxes a few cells wide
-            self.output.bias[:classes] = -4.5 - math.log(classes)
-            self.output.bias[classes:] = -0.4 * torch.arange(spec.bins).repeat(4)
+        # Objects start out rare, and boxes a few cells wide.
+        self.any_class = _output(width, torch.tensor([-4.5 - math.log(classes)]) / _CLASS_GAIN)
+        self.each_class = _output(width, torch.zeros(classes))
+        self.sides = _output(width, -0.4 * torch.arange(spec.bins).repeat(4))
 
     def forward(self, x: Tensor) -> Tensor:
+        # A class's logit is its own term plus one for any object, so every example teaches every class where
+        # objects are. The weights are summed rather than the outputs, and an export folds them into one layer.
+        weight, bias = (_CLASS_GAIN * (self.each_class[key] + self.any_class[key]) for key in ("weight", "bias"))
         if self.class_tower is None:
-            return self.output(self.tower(x))
-        weight, bias, count = self.output.weight, self.output.bias, self._classes
-        assert bias is not None
-        logits = torch.conv2d(self.class_tower(x), weight[:count], bias[:count])
-        return torch.cat([logits, torch.conv2d(self.tower(x), weight[count:], bias[count:])], 1)
+            return torch.conv2d(
+                self.tower(x), torch.cat([weight, self.sides["weight"]]), torch.cat([bias, self.sides["bias"]])
+            )
+        logits = torch.conv2d(self.class_tower(x), weight, bias)
+        return torch.cat([logits, torch.conv2d(self.tower(x), self.sides["weight"], self.sides["bias"])], 1)
+
+
+def _output(width: int, bias: Tensor) -> nn.ParameterDict:
+    """The parameters of a 1 x 1 convolution."""
+    return nn.ParameterDict(
+        {"weight": nn.Parameter(0.002 * torch.randn(len(bias), width, 1, 1)), "bias": nn.Parameter(bias)}
+    )
 
 
 def grid_shapes(size: Size, strides: Sequence[int]) -> list[Size]:

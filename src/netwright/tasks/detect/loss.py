@@ -4,6 +4,7 @@ Each object considers only the 5 x 5 cells around its centre on each level, so t
 of objects rather than with objects times cells.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -56,10 +57,15 @@ def dense_loss(
     nearest = (1 - (distances.clamp(0, len(bins) - 1)[..., None] - bins).abs()).relu()  # split between two bins
     bins_loss = -(sides.unflatten(1, (4, len(bins))).log_softmax(2) * nearest).sum(2).mean(1)
     box_loss = 1 - iou(decode_boxes(sides.T, centres).T, boxes, generalised=True)
+    # With many classes, a softmax tells them apart long before the rare positives of the sigmoids do. With few, it
+    # only distorts the scores.
+    naming = min(1.0, max(0.0, math.log2(classes / 8) / 3)) * functional.cross_entropy(
+        logits[rows], labels, reduction="none"
+    )
     # Every object weighs the same here. Weighing by quality would starve those that are not yet found.
     weights = share * class_weights[labels]
-    placing = (_BOX_WEIGHT * box_loss + _BINS_WEIGHT * bins_loss) @ weights / weights.sum().clamp(min=1e-6)
-    return class_loss.sum() / quality.sum().clamp(min=1) + placing
+    object_loss = (_BOX_WEIGHT * box_loss + _BINS_WEIGHT * bins_loss + naming) @ weights / weights.sum().clamp(min=1e-6)
+    return class_loss.sum() / quality.sum().clamp(min=1) + object_loss
 
 
 def assign(

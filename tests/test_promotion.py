@@ -1,0 +1,69 @@
+import pytest
+from test_strategies import SEED, SPACE
+
+from netwright.deploy import timing
+from netwright.engine.gaps import fill_gap
+from netwright.engine.ledger import Candidate
+from netwright.engine.plan import Plan
+from netwright.engine.promotion import by_family, by_pareto_rank, next_leader
+
+
+def candidates(*points):
+    return [Candidate(i, SEED, latency, score) for i, (latency, score) in enumerate(points)]
+
+
+def kept(verdicts):
+    return [candidate.number for candidate, (promoted, _) in verdicts.items() if promoted]
+
+
+def test_the_front_goes_on_with_one_larger_network_that_is_close():
+    live = candidates((4, 0.60), (2, 0.55), (1, 0.45), (3, 0.50), (6, 0.58), (9, 0.40), (0.2, 0.1))
+    verdicts = by_pareto_rank(live, 4, live[0], progress=0.5)
+    assert kept(verdicts) == [0, 1, 2, 4]
+    assert verdicts[live[3]][1] == "trial 1 is as fast and as accurate"
+    assert "under 60%" in verdicts[live[6]][1]
+    assert kept(by_pareto_rank(live, 4, live[0], progress=0.99)) == [0, 1, 2, 3]
+
+
+def test_noise_unseats_neither_the_leader_nor_the_first_family():
+    live = candidates((4, 0.001), (1, 0.003), (2, 0.002), (0.5, 0.0))
+    assert next_leader(live, live[0]) is live[0]
+    assert 0 in kept(by_pareto_rank(live, 2, live[0], progress=0.2))
+    assert kept(by_family(candidates((4, 0.50), (3, 0.52)), 1)) == [0]
+    assert kept(by_family(candidates((4, 0.50), (3, 0.60)), 1)) == [1]
+
+
+def test_a_short_front_is_extended_and_a_long_one_is_filled():
+    middle, fast = SEED.replace(size=(256, 192)), SEED.replace(size=(128, 96))
+    assert fill_gap({SEED: 4, middle: 3}, SPACE, ()).parent == middle
+    assert fill_gap({SEED: 8, middle: 7, fast: 1}, SPACE, ()).parent == middle
+    assert fill_gap({SEED: 8, middle: 2, fast: 1}, SPACE, ()).parent == SEED
+
+
+@pytest.mark.parametrize("budget", [60, 300, 36_000])
+def test_structure_comes_before_modules_at_any_budget(budget):
+    stages, ends = zip(
+        *Plan.of(budget, 15 * budget, pretrained=True).rounds(SPACE.stages, 0.05, budget, 0.8), strict=True
+    )
+    assert list(stages) == sorted(stages, key=SPACE.stages.index)
+    assert set(stages) == set(SPACE.stages)
+    assert list(ends) == sorted(ends)
+    assert ends[-1] < 0.7
+
+
+def test_the_stopwatch_cancels_drift(monkeypatch):
+    class Machine:
+        now, slowness = 0.0, 1.0
+
+    class Session:
+        def __init__(self, seconds):
+            self.seconds = seconds
+
+        def run(self, *_):
+            Machine.now += self.seconds * Machine.slowness
+
+    monkeypatch.setattr(timing, "time", type("Clock", (), {"perf_counter": staticmethod(lambda: Machine.now)}))
+    stopwatch, frames = timing.Stopwatch(), [{None: None}]
+    assert stopwatch.measure_ms(Session(0.002), frames, 3) == pytest.approx(2)
+    Machine.slowness = 1.5
+    assert stopwatch.measure_ms(Session(0.001), frames, 3) == pytest.approx(1)
