@@ -27,7 +27,10 @@ def test_the_front_goes_on_with_one_larger_network_that_is_close():
 
 def test_noise_unseats_neither_the_leader_nor_the_first_family():
     live = candidates((4, 0.001), (1, 0.003), (2, 0.002), (0.5, 0.0))
-    assert next_leader(live, live[0]) is live[0]
+    assert next_leader(live, live[0], steps=10_000) is live[0]
+    early = candidates((4, 0.05), (1, 0.12), (6, 0.03))
+    assert [next_leader(early, early[0], steps).number for steps in (200, 2000)] == [0, 1]
+    assert next_leader(early, early[2], 200).number == 2
     assert 0 in kept(by_pareto_rank(live, 2, live[0], progress=0.2))
     assert kept(by_family(candidates((4, 0.50), (3, 0.52)), 1)) == [0]
     assert kept(by_family(candidates((4, 0.50), (3, 0.60)), 1)) == [1]

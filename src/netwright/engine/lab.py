@@ -142,6 +142,10 @@ class Lab:
                     count_macs(network),
                 )
 
+    @property
+    def total_steps(self) -> int:
+        return self._trainer.steps
+
     def steps(self, architecture: Architecture) -> int:
         return self._learners[architecture].steps if architecture in self._learners else 0
 

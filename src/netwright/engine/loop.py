@@ -24,7 +24,7 @@ from netwright.training.trainer import Schedule
 _SEED_SHARE, _MOST_SEED_SHARE = 0.04, 0.15  # of the schedule, for each family and for all
 _FLIP_TEST_SHARE = 0.15  # of the schedule, before which scores say too little about flips
 _FLIP_TOLERANCE = 0.8  # a flip is safe if mirrored images keep this share of the score
-_LEADER_SHARE, _FINAL_LEADER_SHARE = 0.3, 0.4  # of the steps
+_LEADER_SHARE, _FINAL_LEADER_SHARE = 0.35, 0.45  # of the steps
 _CLOSING_SECONDS = 1.5  # for the report, and for Python to exit
 
 
@@ -85,7 +85,7 @@ class Search:
         return Schedule(self._start, self._clock.deadline - reserve - _CLOSING_SECONDS)
 
     def _train(self, end: float, leader_share: float | None) -> None:
-        """The highest score gets `leader_share` of the steps, and the others split the rest. None: all alike."""
+        """The leader gets `leader_share` of the steps, and the others split the rest. None: all alike."""
         schedule, shares = self._schedule, {each.architecture: 1.0 for each in self._ledger.live}
         if leader_share and len(shares) > 1:
             shares[self._leader().architecture] = max(1, (len(shares) - 1) * leader_share / (1 - leader_share))
@@ -205,5 +205,5 @@ class Search:
         )
 
     def _leader(self) -> Candidate:
-        self._leading = next_leader(self._ledger.live, self._leading)
+        self._leading = next_leader(self._ledger.live, self._leading, self._lab.total_steps)
         return self._leading

@@ -10,12 +10,21 @@ _CHALLENGE = 1.1  # early scores are noisy, so another family must beat the firs
 _LARGER = 1.15  # times the leader's latency
 _EARLY_DOUBT = 0.08  # how far a score may trail at the start of training without meaning much
 _NOISE = 0.005  # a smaller gain does not take the lead
+_HEAD_START, _SETTLED_STEPS = 0.2, 1500  # what an early score may owe to being small, and for how long
 
 Verdicts = dict[Candidate, tuple[bool, str]]
 
 
-def next_leader(candidates: Sequence[Candidate], leader: Candidate | None) -> Candidate:
-    return max(candidates, key=lambda each: each.point.score + _NOISE * (each is leader))
+def next_leader(candidates: Sequence[Candidate], leader: Candidate | None, steps: int) -> Candidate:
+    """Small networks learn first. So until `steps`, taken by all together, are many, a faster one needs a wide lead."""
+    if leader is None or leader not in candidates:
+        return max(candidates, key=lambda each: each.point.score)
+    head_start = _HEAD_START * max(0, 1 - steps / _SETTLED_STEPS)
+
+    def standing(each: Candidate) -> float:
+        return each.point.score - (0 if each is leader else _NOISE + head_start * (each.latency_ms < leader.latency_ms))
+
+    return max(candidates, key=standing)
 
 
 def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidate, progress: float) -> Verdicts:
@@ -36,7 +45,7 @@ def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidat
     for i, candidate in enumerate(candidates):
         better = [other for other in candidates if dominates(other.point, candidate.point)]
         if i == kept[0]:
-            verdicts[candidate] = True, "it leads on score"
+            verdicts[candidate] = True, "it holds the lead"
         elif i == hope:
             verdicts[candidate] = True, f"Pareto rank {rank[i] + 1}, and the best of those larger than the leader"
         elif points[i].score < floor:

@@ -119,7 +119,9 @@ class AutoSpace:
         return [self._resized(a, factor) for factor in (0.7, 0.84, 1.2)]
 
     def _cuts(self, a: Architecture) -> list[Architecture]:
-        return [_with_cut(a, cut) for cut in (2 * a.backbone.cut, a.backbone.cut // 2) if cut in STRIDES[1:]]
+        large = self._statistics.large * max(a.size)  # a shallower cut must still be able to see a whole object
+        cuts = [2 * a.backbone.cut, *[a.backbone.cut // 2] * (large <= 4 * a.backbone.cut)]
+        return [_with_cut(a, cut) for cut in cuts if cut in STRIDES[1:]]
 
     def _levels(self, a: Architecture) -> list[Architecture]:
         first, last = a.neck.levels[0], a.neck.levels[-1]

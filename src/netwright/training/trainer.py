@@ -67,6 +67,7 @@ class Trainer:
         self._rng = np.random.default_rng(seed)
         self._batches = self._shuffled(self._rng)
         self._has_bfloat16 = has_bfloat16(device)
+        self.steps = 0
 
     def enrol(self, network: Network, weights: SharedWeights) -> Learner:
         """Take a newly built network. It inherits whatever `weights` already holds."""
@@ -124,6 +125,7 @@ class Trainer:
         finite = optimiser.step(self._task.loss(outputs, targets, architecture), learning_rate)
         if len(learner.step_seconds[half]) < _PRECISION_TRIALS:
             learner.step_seconds[half].append(time.perf_counter() - start)
+        self.steps += 1
         learner.steps += 1
         learner.bad_steps = 0 if finite else learner.bad_steps + 1
         if learner.bad_steps >= _MOST_BAD_STEPS:
