@@ -15,6 +15,7 @@ from writers import random_set, save, write_yolo
 import netwright
 from netwright.cli.progress import _Display
 from netwright.core.units import parse_duration
+from netwright.spaces.presets import PRESETS
 
 COMMAND = [sys.executable, "-m", "netwright"]
 
@@ -94,6 +95,19 @@ def test_predict(run, shelves, tmp_path):
     )
 
 
+def test_predict_skips_an_unreadable_image_in_a_folder(run, shelves, tmp_path):
+    shutil.copytree(shelves / "test", tmp_path / "photos")
+    save(tmp_path / "photos/shelf_00007.jpg", "not an image")
+    done = cli("predict", run.path, tmp_path / "photos", "--json")
+    assert "shelf_00007.jpg" in done.stderr
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    assert len(lines) == 23
+    assert (
+        lines[6]
+        == {"image": lines[6]["image"]} | netwright.load(run.path).predict(shelves / "test/shelf_00008.jpg").to_dict()
+    )
+
+
 def test_predict_never_draws_over_its_inputs(run, shelves, tmp_path):
     shutil.copytree(shelves / "test", tmp_path / "photos")
     before = snapshot(tmp_path)
@@ -118,6 +132,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(run, shelves, tmp_path):
     write_yolo(tmp_path / "broken", random_set())
     save(tmp_path / "broken/labels/train/tr1.txt", "0 0.5 oops 0.1 0.1")
     save(tmp_path / "typo.json", '{"sise": [64, 64]}')
+    save(tmp_path / "vgg.json", PRESETS["resnet18"].model_dump_json().replace("resnet18", "vgg"))
     before, out = snapshot(tmp_path) | snapshot(run.path), tmp_path / "out"
     for arguments, words in [
         (("search", tmp_path / "nowhere", "--out", out), "nowhere does not exist"),
@@ -130,6 +145,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(run, shelves, tmp_path):
         (("search", shelves, "--budget", "2s", "--out", out), "The least that can deliver a model is about"),
         (("search", shelves, "--strategy", "luck", "--out", out), "Choose from: auto, evolution, random"),
         (("search", shelves, "--device", "cuda:99", "--out", out), "not available"),
+        (("train", shelves, "--arch", tmp_path / "vgg.json", "--out", out), "vgg.json: backbone.family"),
         (("describe", "resnet19"), "The presets are"),
         (("describe", tmp_path / "typo.json"), "typo.json: sise"),
         (("predict", tmp_path / "empty", shelves), "neither a model folder"),

@@ -59,15 +59,20 @@ def test_transparency_goes_over_white(tmp_path):
     assert read_image(tmp_path / "a.png").getpixel((0, 0)) == (255, 255, 255)
 
 
-def test_a_truncated_jpeg_is_used_and_reported(tmp_path):
+@pytest.mark.parametrize("side", [64, 900])  # a large JPEG is not decoded unless something looks wrong
+def test_damaged_jpegs_are_found_before_training(tmp_path, side):
     write_yolo(tmp_path, random_set())
-    png, jpeg = tmp_path / "images/train/tr0.png", tmp_path / "images/train/tr0.jpg"
-    Image.open(png).save(jpeg)
-    png.unlink()
-    whole = np.asarray(read_image(jpeg))
-    jpeg.write_bytes(jpeg.read_bytes()[:-500])
+    (tmp_path / "images/train/tr0.png").unlink()
+    jpeg = tmp_path / "images/train/tr0.jpg"
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)).save(jpeg)
+    data, whole = jpeg.read_bytes(), np.asarray(read_image(jpeg))
+    jpeg.write_bytes(data + b"a phone's trailer \xff\xda")
+    assert not notes(tmp_path, "truncated")
+    jpeg.write_bytes(data[:-500])
     assert notes(tmp_path, "truncated")[0].file == str(jpeg)
     assert np.array_equal(np.asarray(read_image(jpeg))[:8], whole[:8])
+    jpeg.write_bytes(data[:1000] + b"\xff\xc4" + data[1000:])
+    assert notes(tmp_path, "unreadable")[0].file == str(jpeg)
 
 
 def test_several_pages_stop(tmp_path):

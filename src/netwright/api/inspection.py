@@ -13,6 +13,7 @@ from netwright.core.errors import InputError, choose, first_problem
 from netwright.core.units import parse_size
 from netwright.data.dataset import Dataset, Role
 from netwright.data.reading import read_dataset
+from netwright.nets.families import FAMILIES
 from netwright.runs.folder import model_folder
 from netwright.runtime.card import CARD, Card
 from netwright.spaces.presets import PRESETS
@@ -73,6 +74,7 @@ def resolve_architecture(arch: str | os.PathLike[str], size: str | tuple[int, in
         architecture = card.architecture
     else:
         architecture = Architecture.read(path)
+    choose(f"{arch}: backbone.family", architecture.backbone.family, FAMILIES)
     try:
         return architecture if size is None else architecture.replace(size=parse_size(size))
     except ValidationError as error:

@@ -2,13 +2,16 @@
 
 import json
 import os
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from netwright.cli.output import printable
 from netwright.core.errors import InputError
 from netwright.core.folders import is_image, list_files
+from netwright.core.images import UnreadableImageError
+from netwright.runtime.detections import Detections
 from netwright.runtime.drawing import draw
 from netwright.runtime.model import Model
 
@@ -16,7 +19,7 @@ from netwright.runtime.model import Model
 def predict(model: Model, inputs: Sequence[str], out: Path | None, min_score: float | None, as_json: bool) -> None:
     images = _expand(inputs)
     pictures = _picture_paths(images, out) if out else None
-    for i, found in enumerate(model.stream(images, min_score=min_score)):
+    for i, found in _results(model, images, set(inputs), min_score):
         if as_json:
             print(json.dumps({"image": images[i]} | found.to_dict()))
         else:
@@ -25,6 +28,24 @@ def predict(model: Model, inputs: Sequence[str], out: Path | None, min_score: fl
         if pictures:
             pictures[i].parent.mkdir(parents=True, exist_ok=True)
             draw(model.read(images[i]), found).save(pictures[i], quality=92)
+
+
+def _results(
+    model: Model, images: list[str], named: set[str], min_score: float | None
+) -> Iterator[tuple[int, Detections]]:
+    """An unreadable image is skipped if it merely lay in a folder, and there are others."""
+    position = skipped = 0
+    while position < len(images):
+        try:
+            for found in model.stream(images[position:], min_score=min_score):
+                yield position, found
+                position += 1
+        except UnreadableImageError as error:
+            skipped += 1
+            if images[position] in named or skipped == len(images):
+                raise
+            print(printable(f"skipped {error}"), file=sys.stderr)
+            position += 1
 
 
 def _expand(inputs: Sequence[str]) -> list[str]:

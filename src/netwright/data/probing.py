@@ -1,13 +1,17 @@
-"""What can be learned of an image file cheaply. Ordinary JPEG and PNG files are checked without being decoded."""
+"""What can be learned of an image file cheaply. Ordinary PNG files and large JPEGs are checked without decoding."""
 
 import hashlib
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
 
 from netwright.core.images import JPEG_END, Size, UnreadableImageError, deep_pixels, opened, orientation
+
+_LARGE_JPEG = 300_000  # bytes
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any that may not stand within a scan
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,7 @@ def probe(path: Path) -> Probe | UnreadableImageError:
         with opened(path) as (image, data):
             digest = hashlib.sha256(data).hexdigest()[:32]
             if image.format in ("JPEG", "MPO"):
-                truncated = data.rfind(JPEG_END) < data.rfind(b"\xff\xda")  # no end after the last scan's start
-                if truncated:
-                    image.load()
+                truncated = _is_truncated(image, data)
                 turn = orientation(image)
                 return Probe(image.size[::-1] if turn > 4 else image.size, turn, digest, truncated, None)
             if image.format == "PNG" and data[24] <= 8 and b"eXIf" not in data:  # byte 24 is the bit depth
@@ -40,3 +42,19 @@ def probe(path: Path) -> Probe | UnreadableImageError:
             return Probe(size, turn, digest, False, None if deep is None else (float(deep.min()), float(deep.max())))
     except UnreadableImageError as error:
         return error
+
+
+def _is_truncated(image: Image.Image, data: bytes) -> bool:
+    """Raises if the JPEG cannot be decoded even so."""
+    if len(data) > _LARGE_JPEG and not image.info.get("progressive"):
+        marker = _MARKER.search(data, data.rfind(b"\xff\xda") + 2)
+        if marker and marker[0] == JPEG_END:  # the scan runs to its proper end
+            return False
+    as_saved = Image.open(io.BytesIO(data))
+    as_saved.draft("L", (1, 1))
+    try:
+        as_saved.load()
+    except OSError:
+        image.load()
+        return True
+    return False

@@ -183,5 +183,7 @@ class Lab:
 def _failing_as(activity: str) -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, MemoryError) as error:
+    except (NetwrightError, OSError):
+        raise
+    except Exception as error:  # ONNX Runtime's errors have no narrower base
         raise CandidateError(f"{activity} failed: {type(error).__name__}: {error}") from error

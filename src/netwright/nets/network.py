@@ -9,11 +9,9 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from netwright.core.architecture import Architecture
-from netwright.core.errors import choose
 from netwright.core.images import PADDING
 from netwright.nets.backbones import Backbone, Donor
 from netwright.nets.dense_head import Head
-from netwright.nets.families import FAMILIES
 from netwright.nets.pyramid import Pyramid
 
 _SPREAD = 58  # with PADDING, close to ImageNet's mean and deviation in every channel
@@ -41,7 +39,7 @@ class Builder:
         self._donors: dict[str, Donor] = {}
 
     def build(self, architecture: Architecture) -> Network:
-        family = choose("The backbone's family", architecture.backbone.family, FAMILIES)
+        family = architecture.backbone.family
         if family not in self._donors:
             with self._seeded():
                 self._donors[family] = Donor(family, self._weights.get(family))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pydantic import field_serializer
+
 from netwright.core.errors import InputError
 from netwright.core.files import Value
 from netwright.runs.store import STORE, Store, Trial
@@ -21,6 +23,10 @@ class Entry(Value):
     params: int
     macs: int
     summary: str
+
+    @field_serializer("path")
+    def _with_slashes(self, path: Path) -> str:
+        return path.as_posix()
 
 
 class Front(Value):
