@@ -79,6 +79,7 @@ def test_coco_harmless_variation(tmp_path, change):
         (lambda d: d["annotations"][2].update(category_id=77), r"annotations\[2\].*category id 77"),
         (lambda d: d["annotations"][2].update(bbox=[1, 2, 3]), r"annotations\[2\].*bbox"),
         (lambda d: d["categories"][1].update(name="ant"), "both named 'ant'"),
+        (lambda d: d["categories"][1].update(name=None), "the name is empty"),
         (lambda d: d["images"][0].update(width=999), "999x.*resized"),
         (lambda d: d.pop("categories"), 'no "categories" list'),
     ],
@@ -275,6 +276,9 @@ def tensorflow_order(text):
         lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
         lambda text: "\n".join(sorted(text.splitlines(), key=lambda row: row[8:])),
         lambda text: text + ",,,,,,,\n",
+        lambda text: text.replace(",", ";"),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace("\n", ",\n"),
         tensorflow_order,
     ],
 )
@@ -297,3 +301,13 @@ def test_csv_damage_is_located(tmp_path, row, message):
     edit(tmp_path / TRAIN_CSV, lambda text: "\n" + row + text)
     with pytest.raises(InputError, match=f"annotations_train.csv, line 2.*{message}"):
         read_dataset(tmp_path)
+
+
+def test_class_names_that_only_look_different(tmp_path):
+    write_sku(tmp_path, random_set())
+    edit(
+        tmp_path / TRAIN_CSV,
+        lambda text: text.replace("bee", "e\u0301", 1).replace("bee", "\u00e9").replace("cat", "Cat", 1),
+    )
+    assert read_dataset(tmp_path).classes == ("Cat", "ant", "bee", "cat", "\u00e9")
+    assert "both 'Cat' and 'cat'" in notes(tmp_path, "class")[-1].message

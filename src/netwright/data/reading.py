@@ -83,7 +83,10 @@ def _class_notes(path: Path, classes: tuple[str, ...], splits: dict[str, list[Sa
         return []
     used = {name: set(np.concatenate([s.labels for s in samples]).tolist()) for name, samples in splits.items()}
     notes = []
+    spellings: dict[str, str] = {}
     for label, name in enumerate(classes):
+        if (twin := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
+            notes.append(Note("class", str(path), f"has both {twin!r} and {name!r}, which are kept as two classes"))
         if label not in used["train"]:
             others = " and ".join(split for split in used if label in used[split])
             message = (

@@ -10,7 +10,7 @@ from typing import Any
 from netwright.core.errors import InputError
 from netwright.core.files import read_text
 from netwright.data.dataset import Note, Role
-from netwright.data.readers.records import Annotations, Box, Record, declared_size
+from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size
 from netwright.data.readers.tree import Tree
 
 EXPECTED = "a COCO JSON file"
@@ -94,7 +94,9 @@ def _categories(document: dict[str, Any], file: Path) -> dict[int | str, str]:
     names: dict[int | str, str] = {}
     for index, entry in enumerate(document["categories"]):
         with _naming(file, "categories", index):
-            identity, name = _identity(entry["id"]), str(entry["name"]).strip()
+            identity, name = _identity(entry["id"]), class_name(str(entry["name"]))
+            if entry["name"] is None or not name:
+                raise ValueError("the name is empty")
             if names.setdefault(identity, name) != name:
                 raise ValueError(f"the id {identity!r} stands for both {names[identity]!r} and {name!r}")
     return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))

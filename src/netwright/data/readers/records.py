@@ -1,5 +1,6 @@
 """What a reader hands over: annotations as the files state them, not yet checked against the images."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,11 @@ class Annotations:
     records: list[Record]
     classes: dict[str, int | str]  # each name's id in the files, in the order of the labels to be
     notes: list[Note] = field(default_factory=list)
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look the same."""
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def numbered_classes(records: list[Record]) -> dict[str, int | str]:

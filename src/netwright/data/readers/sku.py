@@ -9,7 +9,7 @@ from pathlib import Path
 from netwright.core.errors import InputError
 from netwright.core.files import read_text
 from netwright.core.images import SUFFIXES
-from netwright.data.readers.records import Annotations, Box, Record, declared_size, numbered_classes
+from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size, numbered_classes
 from netwright.data.readers.tree import Tree
 
 EXPECTED = "SKU-110K CSV files"
@@ -60,7 +60,7 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
                 raise InputError(f"{file}, line {line}: the corners {corners} should be four numbers.") from None
             if not name or not label:
                 raise InputError(f"{file}, line {line}: the box has no {'class' if name else 'image name'}.")
-            record.boxes.append(Box(x1, y1, x2, y2, label))
+            record.boxes.append(Box(x1, y1, x2, y2, class_name(label)))
         for record, image in zip(by_name.values(), tree.locate([(n, file) for n in by_name], split), strict=True):
             record.image = image
         records += by_name.values()
@@ -69,20 +69,23 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
 
 def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number, and its cells in the order of `_COLUMNS`."""
-    reader = csv.reader(io.StringIO(read_text(file)), skipinitialspace=True)
+    text = read_text(file)
+    if not text.strip():
+        raise InputError(f"{file} is empty. Export it again, or remove it.")
+    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text[:4096].count), skipinitialspace=True)
     order: list[int] | None = None
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
             if not any(cells):
                 continue
-            if len(cells) != len(_COLUMNS):
+            if len(cells) < len(_COLUMNS) or any(cells[len(_COLUMNS) :]):
                 raise InputError(
                     f"{file}, line {reader.line_num}: found {len(cells)} columns where there should be "
-                    f"{len(_COLUMNS)}, separated by commas: {', '.join(_COLUMNS)}."
+                    f"{len(_COLUMNS)}: {', '.join(_COLUMNS)}."
                 )
-            if order is None and not any(re.match(r"-?[\d.]|$", cell) for cell in cells[1:]):
-                order = _header_order(cells, file, reader.line_num)
+            if order is None and not any(re.match(r"-?[\d.]|$", cell) for cell in cells[1 : len(_COLUMNS)]):
+                order = _header_order(cells[: len(_COLUMNS)], file, reader.line_num)
                 continue
             order = order or list(range(len(_COLUMNS)))
             yield reader.line_num, [cells[i] for i in order]

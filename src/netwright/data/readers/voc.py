@@ -9,7 +9,7 @@ from netwright.core.errors import InputError
 from netwright.core.files import read_text
 from netwright.core.folders import is_image
 from netwright.data.dataset import Note, Role
-from netwright.data.readers.records import Annotations, Box, Record, declared_size, numbered_classes
+from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size, numbered_classes
 from netwright.data.readers.tree import Tree, fold, split_named
 
 EXPECTED = "Pascal VOC XML files"
@@ -88,7 +88,7 @@ def _record(source: Path, image: Path, split: str | None, notes: list[Note]) -> 
     size = declared_size(root.findtext("size/width"), root.findtext("size/height"))
     record = Record(image, source, split, declared_size=size)
     for number, element in enumerate(root.findall("object"), 1):
-        name = (element.findtext("name") or "").strip()
+        name = class_name(element.findtext("name") or "")
         if not name:
             raise InputError(f"{source}, object {number}: it has no <name>.")
         corners = []

@@ -10,7 +10,7 @@ from netwright.core.errors import InputError
 from netwright.core.files import read_text
 from netwright.core.folders import is_image, list_files
 from netwright.data.dataset import Note
-from netwright.data.readers.records import Annotations, Record
+from netwright.data.readers.records import Annotations, Record, class_name
 from netwright.data.readers.tree import Tree, fold, split_named, two_images
 from netwright.data.readers.yolo_rows import RowReader
 
@@ -23,7 +23,9 @@ def find(tree: Tree) -> list[Path]:
     files = tree.with_suffix(".yaml", ".yml")
     if tree.named_file:
         return files
-    described = [file for file in files if re.search(rb"(names|train)[\"']?\s*:", file.read_bytes())]
+    described = [
+        file for file in files if file.stem == "data" or re.search(rb"(names|train)[\"']?\s*:", file.read_bytes())
+    ]
     if described:
         return [file for file in described if file.parent == tree.root] or described
     texts = {fold(str(file)): file for file in tree.with_suffix(".txt")}
@@ -86,8 +88,8 @@ def _names(config: dict[str, Any], file: Path, tree: Tree) -> dict[int, str]:
         file = listing or file
     try:
         items = enumerate(stated) if isinstance(stated, list) else stated.items()
-        names = {int(key): name.strip() for key, name in items}
-    except (AttributeError, ValueError):
+        names = {int(key): class_name(name) for key, name in items}
+    except (AttributeError, TypeError, ValueError):
         raise InputError(f"{file}: names should be a list, or a mapping from class numbers to names.") from None
     if len(set(names.values())) < len(names):
         raise InputError(f"{file}: two classes have the same name. Rename one.")

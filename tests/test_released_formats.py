@@ -1,0 +1,33 @@
+"""Folders saved by a release must open whole in every later one. Never regenerate them; add one for each format."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import netwright
+from netwright.core.images import letterbox
+from netwright.nets.network import Builder
+from netwright.tasks.detect.graph import DetectorGraph
+
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.mark.parametrize("version", ["format-1"])
+def test_a_saved_run_opens_and_predicts_as_it_did(version):
+    run = netwright.open_run(RELEASED / version)
+    assert [trial.state for trial in run.trials] == ["delivered"]
+    model, image = netwright.load(run.path), RELEASED / "synthetic-shelf.png"
+    saved, found = json.loads((RELEASED / f"{version}.json").read_text())["detections"], model.predict(image)
+    assert found.labels == [each["label"] for each in saved] != []
+    np.testing.assert_allclose(found.boxes, [each["box"] for each in saved], atol=0.1)
+
+    network = Builder(len(model.classes)).build(model.card.architecture)
+    network.load_state_dict(load_file(model.path / "model.safetensors"))
+    frame, _ = letterbox(model.read(image), model.card.input_size)
+    with torch.no_grad():
+        scores = DetectorGraph(network, len(model.classes), 300)(torch.from_numpy(frame)[None])[1]
+    np.testing.assert_allclose(scores.topk(len(saved)).values, [each["score"] for each in saved], atol=1e-3)
