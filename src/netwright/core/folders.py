@@ -5,6 +5,8 @@ from pathlib import Path
 
 from netwright.core.images import SUFFIXES
 
+STORE = "run.sqlite"  # the file that marks a folder as a run
+
 
 def _visible(name: str) -> bool:
     return not name.startswith(".") and name != "__MACOSX"
@@ -17,7 +19,7 @@ def list_files(root: Path) -> list[Path]:
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
         real, ancestors = folder.resolve(), above.pop(name)
-        if real in ancestors or (ancestors and "run.sqlite" in files):  # the first is a link back up the tree
+        if real in ancestors or (ancestors and STORE in files):  # the first is a link back up the tree
             folders.clear()
             continue
         folders[:] = filter(_visible, folders)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from netwright.core.architecture import Architecture
 from netwright.core.errors import NetwrightError
-from netwright.core.pareto import Point, dominates
+from netwright.core.pareto import Point, ranks
 from netwright.data.dataset import Dataset
 from netwright.deploy.timing import describe_latency
 from netwright.engine.clock import Clock
@@ -83,13 +83,9 @@ def finish_all(
 
 def _front(finished: dict[Candidate, Finished]) -> list[Candidate]:
     points = {candidate: Point(model.latency_ms, model.score) for candidate, model in finished.items()}
-    front = [
-        candidate
-        for candidate, point in points.items()
-        if not any(dominates(other, point) for other in points.values())
-    ]
     floor = _USELESS * max((point.score for point in points.values()), default=0)
-    front = [candidate for candidate in front if points[candidate].score >= floor]
+    ranked = zip(points, ranks(list(points.values())), strict=True)
+    front = [candidate for candidate, rank in ranked if rank == 0 and points[candidate].score >= floor]
     return sorted(front, key=points.__getitem__)
 
 

@@ -9,7 +9,8 @@ from pydantic import field_serializer
 
 from netwright.core.errors import InputError
 from netwright.core.files import Value
-from netwright.runs.store import STORE, Store, Trial
+from netwright.core.folders import STORE
+from netwright.runs.store import Store, Trial
 from netwright.runtime.card import CARD
 
 FRONT, MODELS, REPORT = "front.json", "models", "report.html"

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from netwright.core.architecture import Architecture
+from netwright.core.folders import STORE
 
-STORE = "run.sqlite"
 State = Literal["started", "promoted", "pruned", "failed", "delivered"]
 
 _SCHEMA = """
