@@ -14,14 +14,14 @@ import netwright
 from netwright.core.images import letterbox, read_image
 from netwright.data.reading import read_dataset
 from netwright.nets.network import Builder
-from netwright.tasks.detect.graph import DetectorGraph
+from netwright.tasks.detect.graph import detector_graph
 
 
 def torch_predictions(model, samples):
     card = model.card
     network = Builder(len(card.classes)).build(card.architecture)
     network.load_state_dict(load_file(model.path / "model.safetensors"))
-    graph = DetectorGraph(network, len(card.classes), card.thresholds.max_detections)
+    graph = detector_graph(network, len(card.classes), card.thresholds.max_detections)
     for sample in samples:
         frame, fitted = letterbox(read_image(sample.path, card.resize.pixel_range), card.input_size)
         with torch.no_grad():

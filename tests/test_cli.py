@@ -146,6 +146,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(run, shelves, tmp_path):
         (("search", shelves, "--strategy", "luck", "--out", out), "Choose from: auto, evolution, random"),
         (("search", shelves, "--device", "cuda:99", "--out", out), "not available"),
         (("train", shelves, "--arch", tmp_path / "vgg.json", "--out", out), "vgg.json: backbone.family"),
+        (("search", shelves, "--modular-weights", "scratch", "--out", out), "belongs to --space sm-nas"),
         (("describe", "resnet19"), "The presets are"),
         (("describe", tmp_path / "typo.json"), "typo.json: sise"),
         (("predict", tmp_path / "empty", shelves), "neither a model folder"),

@@ -6,8 +6,9 @@ import timm
 import torch
 import torchvision
 from safetensors.torch import save_file
+from writers import targets_of
 
-from netwright.core.architecture import TimmBackbone
+from netwright.core.parts import TimmBackbone
 from netwright.data.statistics import Statistics
 from netwright.deploy.export import export_onnx
 from netwright.nets.backbones import Donor
@@ -19,14 +20,14 @@ from netwright.runtime.detections import OUTPUTS
 from netwright.runtime.session import open_session
 from netwright.spaces.auto import AutoSpace
 from netwright.spaces.presets import PRESETS
-from netwright.tasks.detect.graph import DetectorGraph
-from netwright.tasks.detect.loss import Targets, dense_loss
+from netwright.tasks.detect.dense_loss import dense_loss
+from netwright.tasks.detect.graph import detector_graph
 
 SPACE = AutoSpace(Statistics(aspect=1.6, image_side=96, small=0.1, large=0.3, longest=0.4), 10**5)
 BUILDER = Builder(3)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SPACE.sources)
 def test_a_whole_backbone_computes_what_timm_does(family, tmp_path):
     reference = timm.create_model(FAMILIES[family].timm_name).eval()
     for module in reference.modules():  # ResNets start with silent blocks, which would hide a missing one
@@ -47,12 +48,11 @@ def test_a_whole_backbone_computes_what_timm_does(family, tmp_path):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_parameter_of_a_sampled_network_gets_a_gradient(seed):
-    architecture = SPACE.sample(["mobilenetv4", "mobilenetv3", "resnet18"], random.Random(seed))
+    architecture = SPACE.sample(SPACE.seeds()[(0, 1, 3)[seed % 3]], "structure", random.Random(seed))
     network = BUILDER.build(architecture).train()
     boxes = torch.tensor([[4.0, 6, 30, 40], [60, 10, 61, 11], [0, 0, 80, 48]])[: seed % 4]  # sometimes none
-    index = torch.arange(len(boxes))
-    targets = Targets(boxes, index, index % 2, torch.empty(0, 5))
-    loss = dense_loss(network(torch.randn(2, 3, 48, 80)), targets, architecture, (80, 48), torch.ones(3))
+    targets = targets_of(boxes, [0, 0, 1][: len(boxes)], classes=3, size=(80, 48))
+    loss = dense_loss(network(torch.randn(2, 3, 48, 80)), targets, architecture.neck.levels)
     loss.backward()
     assert loss > 0
     assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in network.parameters())
@@ -61,10 +61,10 @@ def test_every_parameter_of_a_sampled_network_gets_a_gradient(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_export_agrees_with_torch_on_a_batch(seed):
     torch.manual_seed(seed)
-    architecture = SPACE.sample([list(FAMILIES)[seed]], random.Random(seed)).replace(size=(104, 72))
+    architecture = SPACE.sample(SPACE.seeds()[seed], "structure", random.Random(seed)).replace(size=(104, 72))
     network = BUILDER.build(architecture)
     images = torch.randint(0, 256, (3, 72, 104, 3), dtype=torch.uint8)
-    graph = DetectorGraph(network, 3, cap=50)
+    graph = detector_graph(network, 3, cap=50)
     with torch.no_grad():
         for level in network.head.levels.values():
             level.each_class["weight"].normal_(std=0.03)
@@ -110,11 +110,8 @@ def test_boxes_decode_to_the_expected_distance():
 
 
 def test_a_crowd_is_neither_target_nor_background():
-    architecture = PRESETS["resnet18"].replace(neck=PRESETS["resnet18"].neck.replace(levels=(8,)))
-    outputs = torch.zeros(2, 1 + 4 * architecture.head.bins, 4, 8, requires_grad=True)
-    nothing = torch.empty(0, dtype=torch.long)
-    targets = Targets(torch.empty(0, 4), nothing, nothing, torch.tensor([[0.0, 0, 32, 32, 1]]))
-    dense_loss([outputs], targets, architecture, (64, 32), torch.ones(1)).backward()
+    outputs = torch.zeros(2, 1 + 4 * 16, 4, 8, requires_grad=True)
+    dense_loss([outputs], targets_of([], [], ignored=[[0, 0, 32, 32, 1]], size=(64, 32)), (8,)).backward()
     pushed = outputs.grad[:, 0] > 0
     assert pushed[0].all()
     assert pushed[1, :, 4:].all()

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 import netwright
 from netwright.core.images import letterbox
 from netwright.nets.network import Builder
-from netwright.tasks.detect.graph import DetectorGraph
+from netwright.tasks.detect.graph import detector_graph
 
 RELEASED = Path(__file__).parent / "released"
 
@@ -29,5 +29,5 @@ def test_a_saved_run_opens_and_predicts_as_it_did(version):
     network.load_state_dict(load_file(model.path / "model.safetensors"))
     frame, _ = letterbox(model.read(image), model.card.input_size)
     with torch.no_grad():
-        scores = DetectorGraph(network, len(model.classes), 300)(torch.from_numpy(frame)[None])[1]
+        scores = detector_graph(network, len(model.classes), 300)(torch.from_numpy(frame)[None])[1]
     np.testing.assert_allclose(scores.topk(len(saved)).values, [each["score"] for each in saved], atol=1e-3)

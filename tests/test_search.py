@@ -69,11 +69,7 @@ def test_the_onnx_file_scores_as_the_saved_torch_weights_do(run, shelves):
         architecture = netwright.load(model.path).card.architecture
         network = Builder(3).build(architecture)
         network.load_state_dict(load_file(model.path / "model.safetensors"))
-        graph = task.graph(network)
-        with torch.no_grad():
-            ap = task.judge(dataset.split("test")).score(
-                lambda x, g=graph: [y.numpy() for y in g(torch.from_numpy(x))], architecture.size, 5
-            )
+        (ap,) = task.judge(dataset.split("test")).score(network)
         assert ap == pytest.approx(netwright.evaluate(model.path, shelves)["ap"], abs=0.002)
     cache.close()
 
@@ -151,6 +147,6 @@ def test_the_test_split_is_never_decoded_and_a_failure_costs_one_trial(shelves, 
 
 
 def test_when_every_candidate_diverges_the_run_says_so(shelves, tmp_path, monkeypatch):
-    monkeypatch.setattr(Detection, "loss", lambda self, outputs, *_: sum(out.sum() for out in outputs) * torch.nan)
+    monkeypatch.setattr(Detection, "loss", lambda self, network, x, _: network(x)[0].sum() * torch.nan)
     with pytest.raises(netwright.NetwrightError, match="diverged"):
         netwright.search(shelves, out=tmp_path / "run", budget=60, pretrained=False)

@@ -116,7 +116,7 @@ def test_a_seed_reproduces_a_strategy(kind):
 def test_each_stage_changes_only_its_own_choices():
     rng = random.Random(0)
     for _ in range(200):
-        parent = SPACE.sample(["mobilenetv4"], rng)
+        parent = SPACE.sample(SEED, "structure", rng)
         child = SPACE.mutate(parent, "modules", rng)
         assert (child.size, child.backbone.cut, child.neck.levels, child.neck.fusion) == (
             parent.size, parent.backbone.cut, parent.neck.levels, parent.neck.fusion,

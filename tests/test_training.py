@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from netwright.core.architecture import Architecture, DenseHead, PyramidNeck, TimmBackbone
+from netwright.core.architecture import Architecture
+from netwright.core.parts import DenseHead, PyramidNeck, TimmBackbone
 from netwright.data.augment import Flips, crop_batch
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
@@ -100,14 +101,14 @@ def test_the_trainer_lowers_the_loss_of_all_its_learners(shelves, device, bfloat
     dataset, device = read_dataset(shelves), torch.device(device)
     samples, cache = dataset.split("train"), ImageCache(200, None, folder=None, threads=1)
     task = Detection(dataset, Statistics.of(samples), cache, 64)
-    trainer = training.Trainer(task, samples, training.Recipe(4, 5e-3, 1.0, 0), device, 0)
+    trainer = training.Trainer(task, samples, training.Recipe(4, 5e-3, 1.0, False), device, 0)
     weights = SharedWeights()
     learners = [trainer.enrol(Builder(3).build(each), weights) for each in (SMALL, WIDE)]
 
     def loss(learner):
         images, targets = task.batch(samples[:16], SMALL, Flips(), np.random.default_rng(0), device)
         with torch.no_grad():
-            return task.loss(trainer.settle(learner, 4, Flips())(images), targets, SMALL)
+            return task.loss(trainer.settle(learner, 4, Flips()), images, targets)
 
     def stop_after_enough():
         if sum(learner.steps for learner in learners) == 150:

@@ -1,11 +1,14 @@
 """Writes one small random data set in each annotation format."""
 
+import itertools
 import json
 
 import numpy as np
+import torch
 from PIL import Image
 
 from netwright.data.reading import read_dataset
+from netwright.tasks.detect.targets import Targets
 
 CLASSES = ("ant", "bee", "cat")
 
@@ -141,3 +144,29 @@ def edit_json(path, change):
 
 def notes(path, kind, **options):
     return [note for note in read_dataset(path, **options).notes if note.kind == kind]
+
+
+def targets_of(boxes, images, *, ignored=(), classes=1, size=(64, 64)):
+    """A batch's labels, with classes in turn."""
+    boxes, ignored = (torch.as_tensor(rows).float().reshape(-1, n) for rows, n in ((boxes, 4), (ignored, 5)))
+    labels, images = torch.arange(len(boxes)) % classes, torch.as_tensor(images, dtype=torch.long)
+    return Targets(boxes, labels, images, ignored, torch.ones(classes), size, torch.Generator().manual_seed(0))
+
+
+def write_blocks(folder, counts, size=(64, 48), seed=0):
+    """Synthetic red and green blocks on noise, in YOLO's format: easy enough to learn in a hundred steps."""
+    rng = np.random.default_rng(seed)
+    for split, count in counts.items():
+        for kind in ("images", "labels"):
+            (folder / kind / split).mkdir(parents=True)
+        for number in range(count):
+            pixels, rows = rng.integers(60, 110, (size[1], size[0], 3), np.uint8), []
+            for left, top in itertools.product(range(0, size[0] - 31, 32), range(0, size[1] - 31, 32)):
+                (w, h), label = rng.integers(14, 27, 2), rng.integers(2)
+                x, y = left + rng.integers(31 - w), top + rng.integers(31 - h)
+                pixels[y : y + h, x : x + w, label] = 240
+                rows.append([label, *(np.array([x + w / 2, y + h / 2, w, h]) / (size * 2))])
+            Image.fromarray(pixels).save(folder / "images" / split / f"{number}.png", compress_level=1)
+            np.savetxt(folder / "labels" / split / f"{number}.txt", rows, "%.7g")
+    (folder / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [red, green]\n")
+    return folder

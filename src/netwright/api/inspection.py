@@ -16,7 +16,7 @@ from netwright.data.reading import read_dataset
 from netwright.nets.families import FAMILIES
 from netwright.runs.folder import model_folder
 from netwright.runtime.card import CARD, Card
-from netwright.spaces.presets import PRESETS
+from netwright.spaces.presets import PRESETS, UNKNOWN
 
 TASKS = ("detect",)
 
@@ -68,13 +68,20 @@ def resolve_architecture(arch: str | os.PathLike[str], size: str | tuple[int, in
     path = Path(arch)
     if isinstance(arch, str) and arch in PRESETS:
         architecture = PRESETS[arch]
+    elif arch in UNKNOWN and not path.exists():
+        raise InputError(f"There is no preset {arch}: {UNKNOWN[str(arch)]}.")
     elif not path.exists():
         raise InputError(f"{arch} is not a file, a folder or a preset. The presets are: {', '.join(PRESETS)}.")
     elif card := _card(path):
         architecture = card.architecture
     else:
         architecture = Architecture.read(path)
-    choose(f"{arch}: backbone.family", architecture.backbone.family, FAMILIES)
+    if architecture.backbone.kind == "timm":
+        choose(f"{arch}: backbone.family", architecture.backbone.family, FAMILIES)
+    elif architecture.backbone.source:
+        block = architecture.backbone.parsed.block
+        fitting = [name for name, family in FAMILIES.items() if family.block == block]
+        choose(f"{arch}: backbone.source", architecture.backbone.source, fitting)
     try:
         return architecture if size is None else architecture.replace(size=parse_size(size))
     except ValidationError as error:

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from netwright.spaces.base import Space
 
 PathLike = str | os.PathLike[str]
-SPACES = ("auto",)
+SPACES = ("auto", "sm-nas")
+MODULAR_WEIGHTS = ("inherit", "scratch")
 STRATEGIES = ("auto", "evolution", "random")
 FLIPS = {
     "auto": None,
@@ -54,6 +55,7 @@ def search(
     space: str = "auto",
     strategy: str = "auto",
     trials: int | None = None,
+    modular_weights: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Run:
     """Search, train and export a front of models. A bare `budget` is in seconds, and a bare `max_latency` in ms."""
@@ -63,8 +65,18 @@ def search(
     if trials is not None and trials < 1:
         raise InputError(f"--trials should be at least 1, not {trials}.")
     limit = math.inf if max_latency is None else parse_duration(max_latency, unit="ms", what="--max-latency")
+    if modular_weights is not None and space != "sm-nas":
+        raise InputError("--modular-weights belongs to --space sm-nas.")
+    scratch = choose("--modular-weights", modular_weights or MODULAR_WEIGHTS[0], MODULAR_WEIGHTS) == "scratch"
+
+    def sm_nas_space(statistics: Statistics, capacity: float) -> "Space":
+        from netwright.spaces.sm_nas import SmNasSpace
+
+        return SmNasSpace(statistics, capacity, scratch=scratch)
+
+    make_space = {"auto": _auto_space, "sm-nas": sm_nas_space}[space]
     return _run(
-        Path(data), _folder(out, Path(data).resolve().stem), clock, _auto_space, options, strategy, limit, trials
+        Path(data), _folder(out, Path(data).resolve().stem), clock, make_space, options, strategy, limit, trials
     )
 
 

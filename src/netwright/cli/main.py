@@ -72,10 +72,13 @@ def search(
     budget: Budget = "5m",
     out: Out = None,
     max_latency: Annotated[str | None, Option(help="A hard limit for one image, such as 5ms.")] = None,
-    space: Annotated[str, Option(help="auto.")] = "auto",
+    space: Annotated[str, Option(help="auto or sm-nas.")] = "auto",
     strategy: Annotated[str, Option(help="auto, evolution or random.")] = "auto",
     trials: Annotated[
         int | None, Option(help="Try at most this many architectures. The budget is still spent.")
+    ] = None,
+    modular_weights: Annotated[
+        str | None, Option(help="For sm-nas: inherit (the default), or scratch with GroupNorm as published.")
     ] = None,
     format: Format = None,
     task: Task = None,

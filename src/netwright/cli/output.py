@@ -54,6 +54,8 @@ def show_front(run: "Run", data: Path, images: Path | None = None) -> None:
     ]
     _show(table(("  model", f">val {run.metric.upper()}", ">ms", ">params", "architecture"), rows))
     print("\n* recommended: the fastest within 1% of the best score")
+    if order := run.order:
+        print(f"Partial order: {order.summary}")
     print(f"Report: {printable(str(run.path / 'report.html'))}\n\nNext:")
     for command in (
         ("eval", run.path, data),

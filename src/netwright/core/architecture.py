@@ -1,67 +1,59 @@
-"""An architecture is a frozen, versioned JSON value. Each part has a `kind`, which picks its builder in `nets`."""
+"""An architecture is a frozen, versioned JSON value."""
 
 import hashlib
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from netwright.core.files import Value
+from netwright.core.parts import (
+    CodedBackbone,
+    DenseHead,
+    FpnNeck,
+    NoNeck,
+    PyramidNeck,
+    RegionHead,
+    RetinaHead,
+    TimmBackbone,
+    span,
+)
 
-STRIDES = (4, 8, 16, 32)
 MIN_SIDE, MAX_SIDE = 32, 4096
 _Side = Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)]
+_BY_KIND: Any = Field(discriminator="kind")
 
 
-class TimmBackbone(Value):
-    """The first stages of a classification network. `depths` has one entry for each stage kept, from stride 4 up:
-    how many of its residual blocks remain. Blocks that change the shape always remain."""
-
-    kind: Literal["timm"] = "timm"
-    family: str
-    depths: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=len(STRIDES))
-
-    @property
-    def cut(self) -> int:
-        """The stride of the last stage."""
-        return STRIDES[len(self.depths) - 1]
-
-
-class PyramidNeck(Value):
-    kind: Literal["pyramid"] = "pyramid"
-    levels: tuple[int, ...] = Field(min_length=1)  # the strides at which the head predicts
-    fusion: Literal["none", "top-down", "two-way"] = "top-down"
-    width: int = Field(ge=8, le=1024)
-    context: int = Field(default=0, ge=0, le=8)  # large-kernel blocks on the coarsest map
-
-
-class DenseHead(Value):
-    kind: Literal["dense"] = "dense"
-    towers: Literal["joint", "split"] = "joint"  # whether classes and boxes share their convolutions
-    depth: int = Field(default=0, ge=0, le=8)
-    bins: int = Field(default=12, ge=2, le=128)  # a box's side is up to `bins - 1` strides from its cell
+def _usually(kind: str) -> BeforeValidator:
+    """A file may leave out the usual kind."""
+    return BeforeValidator(lambda part: {"kind": kind} | part if isinstance(part, dict) else part)
 
 
 class Architecture(Value):
     format: Literal[1] = 1
     task: Literal["detect"] = "detect"
     size: tuple[_Side, _Side]  # width, height
-    backbone: TimmBackbone
-    neck: PyramidNeck
-    head: DenseHead
+    backbone: Annotated[TimmBackbone | CodedBackbone, _BY_KIND, _usually("timm")]
+    neck: Annotated[PyramidNeck | FpnNeck | NoNeck, _BY_KIND, _usually("pyramid")]
+    head: Annotated[DenseHead | RetinaHead | RegionHead, _BY_KIND, _usually("dense")]
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        levels, strides = self.neck.levels, STRIDES[: len(self.backbone.depths)]
-        if not any(levels == strides[i : i + len(levels)] for i in range(len(strides))):
-            raise ValueError(f"the neck's levels must be consecutive strides of the backbone, which has {strides}")
-        if self.neck.fusion == "none" and levels[-1] != self.backbone.cut:
+        neck, levels, cut = self.neck, self.neck.levels, self.backbone.cut
+        if levels != span(levels[0], levels[-1]) or levels[0 if neck.kind == "fpn" else -1] > cut:
+            raise ValueError(f"the neck's levels must be consecutive strides of the backbone, which has {span(4, cut)}")
+        if (neck.kind == "none" or (neck.kind == "pyramid" and neck.fusion == "none")) and levels[-1] != cut:
             raise ValueError("without fusion, the neck's last level must be the backbone's last stride")
+        if self.head.kind == "rcnn" and self.head.proposals.kind == "guided" and neck.width % 4:
+            raise ValueError("guided anchoring needs a neck whose width is a multiple of 4")
         return self
 
     @property
     def digest(self) -> str:
         """A hash of the content. Defaults are left out, so that a new optional field changes no hash."""
-        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]
+        content = self.model_dump_json(exclude_defaults=True)
+        kinds = self.backbone.kind, self.neck.kind, self.head.kind  # a kind is its own class's default
+        content += "".join(kind for kind in kinds if kind not in ("timm", "pyramid", "dense"))
+        return hashlib.sha256(content.encode()).hexdigest()[:12]
 
     @property
     def name(self) -> str:
@@ -69,10 +61,5 @@ class Architecture(Value):
 
     @property
     def summary(self) -> str:
-        backbone, neck, head = self.backbone, self.neck, self.head
-        return (
-            f"{backbone.family} {'-'.join(map(str, backbone.depths))}, {self.size[0]}x{self.size[1]}, "
-            f"{'plain' if neck.fusion == 'none' else neck.fusion} {'/'.join(map(str, neck.levels))} w{neck.width}"
-            + (f" c{neck.context}" if neck.context else "")
-            + (f", {head.towers} head d{head.depth}" if head.depth else "")
-        )
+        parts = self.backbone.summary, f"{self.size[0]}x{self.size[1]}", self.neck.summary, self.head.summary
+        return ", ".join(filter(None, parts))

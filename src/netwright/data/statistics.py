@@ -18,6 +18,7 @@ class Statistics:
     small: float  # the 15th percentile of the square root of the area
     large: float  # the 90th percentile of the same
     longest: float  # the 98th percentile of the longer side
+    crowd: int = 0  # the most objects in one image
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
@@ -31,4 +32,5 @@ class Statistics:
         longest = np.quantile(sides.max(1), 0.98, weights=weights, method="inverted_cdf")
         # Among frames of one area, the median aspect ratio maximises the images' mean log scale.
         aspect = float(np.median(sizes[:, 0] / sizes[:, 1]))
-        return cls(aspect, round(np.quantile(sizes.max(1), 0.75)), float(small), float(large), float(longest))
+        side, crowd = round(np.quantile(sizes.max(1), 0.75)), max(sample.objects for sample in samples)
+        return cls(aspect, side, float(small), float(large), float(longest), crowd)

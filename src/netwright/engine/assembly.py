@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -19,14 +20,16 @@ from netwright.engine.delivery import finish_all, write_front
 from netwright.engine.lab import Lab
 from netwright.engine.ledger import Ledger
 from netwright.engine.limit import Limit
-from netwright.engine.loop import Search
 from netwright.engine.plan import Plan
+from netwright.engine.procedure import Means, Procedure
 from netwright.engine.progress import Progress, Watcher
+from netwright.engine.rounds import SharedRounds
+from netwright.engine.trials import SeparateTrials
 from netwright.nets.families import cached_weights, fetch_weights
 from netwright.nets.network import Builder
 from netwright.report.page import write_report
 from netwright.runs.folder import claim
-from netwright.spaces.base import Space
+from netwright.spaces.base import PublishedSpace, Space
 from netwright.strategies.base import Strategy
 from netwright.tasks.detect.task import Detection
 from netwright.training import machine
@@ -59,7 +62,8 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
             statistics = Statistics.of(dataset.split("train"))
             capacity = clock.budget * machine.steps_per_second(settings.device)
             space = settings.make_space(statistics, capacity)
-            plan = Plan.of(clock.budget, capacity, pretrained=settings.pretrained)
+            anchors = space.seeds()[0].head.kind != "dense"
+            plan = Plan.of(clock.budget, capacity, pretrained=settings.pretrained, anchors=anchors)
         weights = _weights(space, clock, watcher) if settings.pretrained else {}
         # The spill file goes on the run's own disk, since the system's temporary folder may be memory.
         disk = next(folder for folder in (settings.out, *settings.out.resolve().parents) if folder.is_dir())
@@ -92,25 +96,31 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
                 device=str(settings.device),
                 pretrained=settings.pretrained,
                 seed=settings.seed,
+                notice=space.notice if isinstance(space, PublishedSpace) else None,
             )
             ledger = Ledger(store, lab, clock, watcher, settings.trials)
             for note in notes[len(dataset.notes) :]:
                 ledger.say(f"{note.file} {note.message}")
-            search = Search(
-                space=space,
-                strategy=settings.make_strategy(space, settings.seed),
+            means = Means(
+                make_strategy=lambda: settings.make_strategy(space, settings.seed),
                 lab=lab,
                 ledger=ledger,
                 plan=plan,
                 clock=clock,
                 limit=settings.limit,
                 flips=settings.flips,
+                seed=settings.seed,
             )
+            search = _procedure(space, means)
             search.run(seeds)
             front = finish_all(lab, ledger, space, settings.limit, clock, search.finishing_seconds)
-            store.set_facts(flips=lab.flips._asdict())
+            store.set_facts(flips=lab.flips._asdict(), order=search.order.model_dump())
             write_front(settings.out, front, dataset, task.metric, lab, ledger, clock)
     write_report(settings.out)
+
+
+def _procedure(space: Space, means: Means) -> Procedure[Any]:
+    return SeparateTrials(space, means) if isinstance(space, PublishedSpace) else SharedRounds(space, means)
 
 
 def _require_time(clock: Clock, latency_ms: float) -> None:
@@ -130,7 +140,7 @@ def _shuffled(samples: list[Sample]) -> list[Sample]:
 
 
 def _weights(space: Space, clock: Clock, watcher: Watcher) -> dict[str, Path]:
-    families = [seed.backbone.family for seed in space.seeds()]
+    families = space.sources
     if missing := [family for family in families if not cached_weights(family)]:
         watcher(Progress(clock.elapsed, clock.budget, "setup", message=f"downloading weights for {', '.join(missing)}"))
     with clock.stopped():

@@ -34,6 +34,7 @@ def finish_all(
     def add(architecture: Architecture | None, parent: Architecture | None, why: str) -> None:
         if architecture and architecture not in seen and (ledger.has_room or not finished):
             seen.add(architecture)
+            lab.attach(architecture, parent)
             queue.insert(0, ledger.open(architecture, parent))
             ledger.record(queue[0], "started", why)
 
@@ -53,14 +54,10 @@ def finish_all(
             finished[candidate] = model
             ledger.say()
         else:
-            ledger.record(
-                candidate, "pruned", f"its file is over the latency limit of {limit.ms:g} ms", final_score=model.score
-            )
-            add(
-                space.shrink(candidate.architecture, limit.target / model.latency_ms),
-                candidate.architecture,
-                "shrunk to the latency limit",
-            )
+            smaller = space.shrink(candidate.architecture, limit.target / model.latency_ms)
+            add(smaller, candidate.architecture, "shrunk to the latency limit")
+            reason = f"its file is over the latency limit of {limit.ms:g} ms"
+            ledger.record(candidate, "pruned", reason, final_score=model.score)
         # Training's scale jitter prepares a model for a somewhat smaller input, so spare time can fill a thin front.
         if not queue and (latencies := {each.architecture: each.latency_ms for each in _front(finished)}):
             thin = len(latencies) < _LEAST_FRONT or max(latencies.values()) < SPAN * min(latencies.values())

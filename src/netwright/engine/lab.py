@@ -6,17 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import safetensors.torch
 import torch
-from numpy.typing import NDArray
 from onnxruntime import InferenceSession
 from PIL import Image
 
 from netwright.core.architecture import Architecture
 from netwright.core.errors import NetwrightError
-from netwright.core.images import Pixels, letterbox
+from netwright.core.images import letterbox
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
@@ -24,6 +22,8 @@ from netwright.deploy.export import export_onnx
 from netwright.deploy.timing import Stopwatch
 from netwright.engine.clock import Clock
 from netwright.nets.network import Builder, Network, count_macs, count_params
+from netwright.nets.remap import remap
+from netwright.nets.standardising import fold_standardisation
 from netwright.runtime.card import Thresholds
 from netwright.runtime.session import INPUT, open_session
 from netwright.tasks.base import Task
@@ -31,7 +31,6 @@ from netwright.training.sharing import SharedWeights
 from netwright.training.trainer import Learner, Schedule, Trainer
 
 _PROXY_BATCHES, _FINAL_BATCHES = 4, 12  # over which BatchNorm statistics are measured
-_SCORING_PIXELS = 400_000  # in one batch, so that it stays in a CPU's cache
 _FEWEST_IMAGES = 16  # for timing and for any score
 # Shares of the budget, at most: to decode validation images, and for one final score, proxy score or BatchNorm pass.
 _DECODING_SHARE, _FINAL_SHARE, _PROXY_SHARE, _SETTLING_SHARE = 0.08, 0.03, 0.004, 0.01
@@ -69,6 +68,8 @@ class Lab:
         self._task, self._builder, self._trainer, self._cache, self._clock = task, builder, trainer, cache, clock
         self.validation, self.timing_threads = validation, timing_threads
         self._weights: dict[str, SharedWeights] = defaultdict(SharedWeights)
+        self._own_weights: dict[Architecture, SharedWeights] = {}  # of those that do not use their family's
+        self._checkpoints: dict[Architecture, dict[str, torch.Tensor]] = {}
         self._learners: dict[Architecture, Learner] = {}
         self.flips = Flips()
         self.stopwatch = Stopwatch()
@@ -97,6 +98,30 @@ class Lab:
             _, session = self._export(network)
             return self._measure(session, architecture, turns=3)
 
+    def macs(self, architecture: Architecture) -> int:
+        with self._clock.spending("timing"):
+            return count_macs(self._builder.build(architecture))
+
+    def checkpoint(self, architectures: Sequence[Architecture]) -> None:
+        """Keep these candidates' weights as they are now, in place of any kept before."""
+        with self._clock.spending("scoring"):
+            self._checkpoints = {each: _tensors(self._settled(each, _PROXY_BATCHES)) for each in architectures}
+
+    def isolate(self, architecture: Architecture, origin: Architecture | None) -> None:
+        """Give a candidate weights of its own: new ones, or the checkpoint of `origin` remapped."""
+        with self._clock.spending("training"):
+            network, steps = self._builder.build(architecture), self.steps(architecture)
+            if origin:
+                remap(network, self._checkpoints[origin])
+            self._own_weights[architecture] = weights = SharedWeights()
+            self._learners[architecture] = self._trainer.enrol(network, weights)
+            self._learners[architecture].steps = steps
+
+    def attach(self, architecture: Architecture, parent: Architecture | None) -> None:
+        """Have a candidate share its parent's weights, unless it is training already."""
+        if parent in self._own_weights and architecture not in self._learners:
+            self._own_weights[architecture] = self._own_weights[parent]
+
     def train(
         self, shares: Mapping[Architecture, float], schedule: Schedule, until: float, tick: Callable[[], None]
     ) -> None:
@@ -106,16 +131,8 @@ class Lab:
 
     def score(self, architecture: Architecture, mirrors: Sequence[Flips] = (Flips(),)) -> list[float]:
         """Proxy scores: those of the shared weights so far, on part of the validation images, mirrored each way."""
-        with _failing_as("scoring"), self._clock.spending("scoring"), torch.no_grad():
-            network = self._settled(architecture, _PROXY_BATCHES)
-            graph, device = self._task.graph(network), next(network.parameters()).device
-
-            def infer(images: Pixels) -> list[NDArray[Any]]:
-                return [output.cpu().numpy() for output in graph(torch.from_numpy(images).to(device))]
-
-            width, height = architecture.size
-            batch = max(1, _SCORING_PIXELS // (width * height)) * (16 if device.type == "cuda" else 1)
-            return [self._proxy_judge.score(infer, architecture.size, batch, flips) for flips in mirrors]
+        with _failing_as("scoring"), self._clock.spending("scoring"):
+            return self._proxy_judge.score(self._settled(architecture, _PROXY_BATCHES), mirrors)
 
     def finish(self, architecture: Architecture) -> Finished:
         with _failing_as("export"):
@@ -124,17 +141,13 @@ class Lab:
             graph, session = self._export(network)
             with self._clock.spending("scoring"):
                 score, thresholds = self._final_judge.calibrate(
-                    lambda images: session.run(None, {INPUT: images}), architecture.size
+                    lambda images: session.run(None, {INPUT: images}), architecture
                 )
             latency = self._measure(session, architecture, turns=9)
             with self._clock.spending("export"):
-                tensors = {
-                    name: value.cpu().clone(memory_format=torch.contiguous_format)
-                    for name, value in network.state_dict().items()
-                }
                 return Finished(
                     graph,
-                    safetensors.torch.save(tensors),
+                    safetensors.torch.save(_tensors(network)),
                     score,
                     thresholds,
                     latency,
@@ -149,13 +162,17 @@ class Lab:
     def steps(self, architecture: Architecture) -> int:
         return self._learners[architecture].steps if architecture in self._learners else 0
 
+    def steps_in(self, epochs: int) -> int:
+        return self._trainer.steps_in(epochs)
+
     def release(self, architecture: Architecture) -> None:
-        """Forget a candidate. What it learned stays in the shared weights."""
+        """Forget a candidate. What it learned stays in the weights that it shared."""
+        self._own_weights.pop(architecture, None)
         self._learners.pop(architecture, None)
 
     def _learner(self, architecture: Architecture) -> Learner:
         if architecture not in self._learners:
-            weights = self._weights[architecture.backbone.family]
+            weights = self._own_weights.get(architecture) or self._weights[architecture.backbone.family]
             self._learners[architecture] = self._trainer.enrol(self._builder.build(architecture), weights)
         return self._learners[architecture]
 
@@ -168,6 +185,7 @@ class Lab:
     def _export(self, network: Network) -> tuple[bytes, InferenceSession]:
         with self._clock.spending("export"):
             portable = copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+            fold_standardisation(portable)
             graph = export_onnx(self._task.graph(portable), network.architecture.size, self._task.output_names)
             return graph, open_session(graph, self.timing_threads)
 
@@ -177,6 +195,12 @@ class Lab:
             images = self._cache.get(self.validation[:_FEWEST_IMAGES])
             frames = [letterbox(Image.fromarray(image), architecture.size)[0] for image in images]
             return self.stopwatch.measure_ms(session, frames, turns)
+
+
+def _tensors(network: Network) -> dict[str, torch.Tensor]:
+    return {
+        name: each.cpu().clone(memory_format=torch.contiguous_format) for name, each in network.state_dict().items()
+    }
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The driver's account of its trials. Every change goes to the store and to the watcher as it happens."""
 
+import math
 from dataclasses import dataclass
 
 from netwright.core.architecture import Architecture
@@ -27,15 +28,19 @@ class Ledger:
     def __init__(self, store: Store, lab: Lab, clock: Clock, watcher: Watcher, trials: int | None) -> None:
         self._store, self._lab, self._clock, self._watcher = store, lab, clock, watcher
         self._most_trials = trials
-        self.round, self.stage = 0, "backbone"
+        self.round, self.stage = 0, "setup"
         self.tried: dict[Architecture, Candidate] = {}
         self.live: list[Candidate] = []
         self._last_failure = "no candidate is within the latency limit"
 
     @property
+    def room(self) -> float:
+        """How many more architectures may be tried."""
+        return (self._most_trials or math.inf) - len(self.tried)
+
+    @property
     def has_room(self) -> bool:
-        """Whether another architecture may be tried."""
-        return self._most_trials is None or len(self.tried) < self._most_trials
+        return self.room > 0
 
     def open(self, architecture: Architecture, parent: Architecture | None) -> Candidate:
         """The trial of an architecture: a new one, unless it was tried before."""

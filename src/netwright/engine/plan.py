@@ -22,16 +22,17 @@ class Plan:
     finalists: int
 
     @classmethod
-    def of(cls, budget: float, capacity: float, *, pretrained: bool) -> Self:
+    def of(cls, budget: float, capacity: float, *, pretrained: bool, anchors: bool = False) -> Self:
+        """Detectors with `anchors` are heavy and slow to start, so they take more steps on smaller batches."""
         doublings = max(0, math.floor(math.log2(capacity / 4000) / 2))  # of the budget's square root
         hurried = int(capacity < 2000)
         pace = capacity / budget  # 15 on two cores
         return cls(
             recipe=Recipe(
-                batch_size=8 if pace < 60 else 16 if pace < 240 else 32,
+                batch_size=(8 if pace < 60 else 16 if pace < 240 else 32) >> anchors,
                 learning_rate=4e-3 / (1 + doublings),
                 backbone_rate=0.4 if pretrained else 1.0,
-                frozen_stages=int(pretrained and capacity < 10_000),
+                frozen_start=pretrained and capacity < 10_000,
             ),
             least_crop=128 + 64 * min(doublings, 6),
             families=1 + min(doublings // 2, 2),

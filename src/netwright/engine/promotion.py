@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from netwright.core.pareto import dominates, ranks, select
 from netwright.engine.ledger import Candidate
 
-_FLOOR = 0.6  # of the best score: a model below it is not worth having, however fast
+FLOOR = 0.6  # of the best score: a model below it is not worth having, however fast
 _CHALLENGE = 1.1  # early scores are noisy, so another family must beat the first guess by this factor
 _LARGER = 1.15  # times the leader's latency
 _EARLY_DOUBT = 0.08  # how far a score may trail at the start of training without meaning much
@@ -31,7 +31,7 @@ def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidat
     """`progress` is the share of the schedule that has passed: early scores get more benefit of the doubt."""
     points = [candidate.point for candidate in candidates]
     doubt = _EARLY_DOUBT * (1 - progress)
-    floor = min(_FLOOR * leader.point.score, leader.point.score - doubt)
+    floor = min(FLOOR * leader.point.score, leader.point.score - doubt)
     # Larger networks learn later. Without a place for one, the population only ever gets smaller.
     larger = [
         i
@@ -49,7 +49,7 @@ def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidat
         elif i == hope:
             verdicts[candidate] = True, f"Pareto rank {rank[i] + 1}, and the best of those larger than the leader"
         elif points[i].score < floor:
-            verdicts[candidate] = False, f"under {_FLOOR:.0%} of the highest score"
+            verdicts[candidate] = False, f"under {FLOOR:.0%} of the highest score"
         elif i in kept:
             verdicts[candidate] = True, f"Pareto rank {rank[i] + 1}"
         elif better:

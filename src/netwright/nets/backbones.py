@@ -11,21 +11,33 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from netwright.core.architecture import STRIDES, TimmBackbone
 from netwright.core.errors import InputError
+from netwright.core.parts import STRIDES, TimmBackbone
 from netwright.nets.families import FAMILIES
 
 
 class Backbone(nn.Module):
-    """A chain of stages. `forward` returns each one's output, finest first."""
+    """`forward` returns each stage's output, finest first."""
 
-    def __init__(self, stages: list[nn.Module], strides: tuple[int, ...], channels: tuple[int, ...]) -> None:
+    strides: tuple[int, ...]
+    channels: tuple[int, ...]
+
+    def intact_start(self) -> list[nn.Module]:
+        """The layers up to stride 4, if they are exactly those of a pretrained network. Training may freeze them."""
+        return []
+
+
+class _Chain(Backbone):
+    def __init__(self, stages: list[nn.Module], channels: tuple[int, ...], *, intact: bool) -> None:
         super().__init__()
         self.stages = nn.ModuleList(stages)
-        self.strides, self.channels = strides, channels
+        self.strides, self.channels, self._intact = STRIDES[: len(stages)], channels, intact
 
     def forward(self, x: Tensor) -> list[Tensor]:
         return [x := stage(x) for stage in self.stages]
+
+    def intact_start(self) -> list[nn.Module]:
+        return [self.stages[0]] if self._intact else []
 
 
 @dataclass(frozen=True)
@@ -70,4 +82,4 @@ class Donor:
             kept = ((str(i), copy.deepcopy(unit.module)) for i, unit in enumerate(units) if i not in removable[depth:])
             stages.append(nn.Sequential(OrderedDict(kept)))
             channels.append(units[-1].channels)
-        return Backbone(stages, STRIDES[: len(stages)], tuple(channels))
+        return _Chain(stages, tuple(channels), intact=spec.source is not None)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netwright.core.architecture import DenseHead
 from netwright.core.images import Size
+from netwright.core.parts import DenseHead
 from netwright.nets.layers import Residual, conv_norm
 
 _CLASS_GAIN = 3  # class logits have far to travel from their prior, so they take larger steps

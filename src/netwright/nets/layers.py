@@ -1,6 +1,12 @@
 """Small blocks that necks and heads share."""
 
+import math
+
 from torch import Tensor, nn
+from torch.nn import functional
+
+RARE = math.log(0.01 / 0.99)  # the logit with which classifiers of anchors start
+PLAIN_PACE = 0.25  # the share of the learning rate that layers without a norm can bear
 
 
 def conv_norm(
@@ -8,6 +14,29 @@ def conv_norm(
 ) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), *[nn.ReLU(inplace=True)] * relu)
+
+
+def plain_conv(inputs: int, outputs: int, kernel: int, *, stride: int = 1, gain: float = 2) -> nn.Conv2d:
+    """A convolution with no norm after it. `gain` scales the variance: 2 makes up for a ReLU."""
+    return _conv(inputs, outputs, kernel, stride, math.sqrt(gain / inputs) / kernel, 0)
+
+
+def output_conv(inputs: int, outputs: int, kernel: int, *, bias: float = 0) -> nn.Conv2d:
+    """A head's last layer, which starts out near `bias`."""
+    return _conv(inputs, outputs, kernel, 1, 0.05 / math.sqrt(inputs) / kernel, bias)
+
+
+def _conv(inputs: int, outputs: int, kernel: int, stride: int, deviation: float, bias: float) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
+    nn.init.normal_(layer.weight, std=deviation)
+    nn.init.constant_(layer.get_parameter("bias"), bias)
+    return layer
+
+
+def upsampled(coarse: Tensor, fine: Tensor) -> Tensor:
+    """`coarse` at twice its size, cut to the size of `fine`."""
+    doubled, rows, columns = functional.interpolate(coarse, scale_factor=2.0), int(fine.shape[2]), int(fine.shape[3])
+    return doubled[:, :, :rows, :columns] if rows % 2 or columns % 2 else doubled
 
 
 def silent(branch: nn.Sequential) -> nn.Sequential:

@@ -1,19 +1,28 @@
 """Builds networks from architectures, and counts their size."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import PADDING
+from netwright.core.parts import CodedBackbone, TimmBackbone
 from netwright.nets.backbones import Backbone, Donor
+from netwright.nets.coded import CodedNet
 from netwright.nets.dense_head import Head
+from netwright.nets.fpn import Fpn, LastMap
 from netwright.nets.pyramid import Pyramid
+from netwright.nets.regions import Regions
+from netwright.nets.retina import Retina
+from netwright.nets.standardising import use_group_norm
 
+_NECKS: dict[str, Callable[..., nn.Module]] = {"pyramid": Pyramid, "fpn": Fpn, "none": LastMap}
+_HEADS: dict[str, Callable[..., nn.Module]] = {"dense": Head, "retina": Retina, "rcnn": Regions}
 _SPREAD = 58  # with PADDING, close to ImageNet's mean and deviation in every channel
 
 
@@ -28,7 +37,10 @@ class Network(nn.Module):
         self.architecture, self.backbone, self.neck, self.head = architecture, backbone, neck, head
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return self.head(self.neck(self.backbone(x)))
+        return self.head(self.features(x))
+
+    def features(self, x: Tensor) -> list[Tensor]:
+        return self.neck(self.backbone(x))
 
 
 class Builder:
@@ -36,18 +48,31 @@ class Builder:
 
     def __init__(self, classes: int, weights: Mapping[str, Path] | None = None, seed: int = 0) -> None:
         self._classes, self._weights, self._seed = classes, weights or {}, seed
-        self._donors: dict[str, Donor] = {}
+        self._donors: dict[tuple[str, Path | None], Donor] = {}
 
     def build(self, architecture: Architecture) -> Network:
-        family = architecture.backbone.family
-        if family not in self._donors:
-            with self._seeded():
-                self._donors[family] = Donor(family, self._weights.get(family))
-        backbone = self._donors[family].cut(architecture.backbone)
         with self._seeded():
-            neck = Pyramid(architecture.neck, backbone.strides, backbone.channels)
-            head = Head(architecture.head, neck.strides, neck.width, self._classes)
+            backbone = self._backbone(architecture.backbone)
+        with self._seeded():
+            spec = architecture.neck
+            neck = _NECKS[spec.kind](spec, backbone.strides, backbone.channels)
+            head = _HEADS[architecture.head.kind](architecture.head, spec.levels, spec.width, self._classes)
         return Network(architecture, backbone, neck, head).eval()
+
+    def _backbone(self, spec: TimmBackbone | CodedBackbone) -> Backbone:
+        backbone: Backbone
+        weights = self._weights.get(spec.source or "")
+        if spec.kind == "coded":
+            backbone = CodedNet(spec)
+            if weights:
+                backbone.inherit(load_file(weights))
+        else:
+            if (spec.family, weights) not in self._donors:
+                self._donors[spec.family, weights] = Donor(spec.family, weights)
+            backbone = self._donors[spec.family, weights].cut(spec)
+        if spec.norm == "group":
+            use_group_norm(backbone)
+        return backbone
 
     @contextmanager
     def _seeded(self) -> Iterator[None]:

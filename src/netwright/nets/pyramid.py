@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from torch import Tensor, nn
-from torch.nn import functional
 
-from netwright.core.architecture import PyramidNeck
-from netwright.nets.layers import Residual, conv_norm, silent
+from netwright.core.parts import PyramidNeck
+from netwright.nets.layers import Residual, conv_norm, silent, upsampled
 
 
 class Pyramid(nn.Module):
@@ -18,7 +17,7 @@ class Pyramid(nn.Module):
 
     def __init__(self, spec: PyramidNeck, strides: Sequence[int], channels: Sequence[int]) -> None:
         super().__init__()
-        self.strides, self.width, self._top_down = spec.levels, spec.width, spec.fusion != "none"
+        self._count, self._top_down = len(spec.levels), spec.fusion != "none"
         width, top = spec.width, str(strides[-1])
         inputs = {
             str(stride): count for stride, count in zip(strides, channels, strict=True) if stride >= spec.levels[0]
@@ -38,13 +37,11 @@ class Pyramid(nn.Module):
             if not maps:
                 x = self.context[key](x)
             elif self._top_down:
-                above = functional.interpolate(maps[0], scale_factor=2.0)
-                odd = int(x.shape[2]) % 2 or int(x.shape[3]) % 2
-                x = x + (above[:, :, : int(x.shape[2]), : int(x.shape[3])] if odd else above)
+                x = x + upsampled(maps[0], x)
             maps.insert(0, self.smooth[key](x))
         for i, layer in enumerate(self.rise.values(), 1):
             maps[i] = maps[i] + layer(maps[i - 1])
-        return maps[: len(self.strides)]
+        return maps[: self._count]
 
 
 def _context_block(width: int) -> nn.Module:

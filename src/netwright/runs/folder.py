@@ -40,6 +40,18 @@ class Front(Value):
     seconds: dict[str, float]  # where the wall time went
 
 
+class OrderCount(Value):
+    """How far Partial Order Pruning could be trusted in a run, and what it saved."""
+
+    pairs: int  # of candidates scored alike, of which one is a cut-down version of the other
+    violations: int  # pairs in which that one scored higher
+    pruned: int  # proposals that were never trained
+
+    @property
+    def summary(self) -> str:
+        return f"{self.violations} of {self.pairs} trained pairs broke it; pruning saved {self.pruned} training(s)"
+
+
 @dataclass(frozen=True)
 class Run:
     path: Path
@@ -51,6 +63,12 @@ class Run:
     @property
     def trials(self) -> list[Trial]:
         return Store(self.path).trials()
+
+    @property
+    def order(self) -> OrderCount | None:
+        """None where the partial order played no part."""
+        counts = Store(self.path).facts().get("order", {})
+        return OrderCount(**counts) if any(counts.values()) else None
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:

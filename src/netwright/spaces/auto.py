@@ -6,26 +6,28 @@ As in SM-NAS, structure comes first (where the backbone is cut, levels, fusion, 
 
 import math
 import random
-from collections.abc import Sequence
+from typing import cast
 
-from netwright.core.architecture import MIN_SIDE, STRIDES, Architecture, DenseHead, PyramidNeck, TimmBackbone
-from netwright.core.images import Size
+from netwright.core.architecture import Architecture
+from netwright.core.parts import STRIDES, DenseHead, PyramidNeck, TimmBackbone
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
+from netwright.spaces.edits import GRAIN, beside, cut_backbone, frame, other_depths
 
-_GRAIN = 16  # input sides are multiples of this
+_FAMILIES = ("mobilenetv4", "mobilenetv3", "mobilenetv2", "resnet18", "resnet50")
 _WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
-_MOST_CONTEXT, _MOST_HEAD_DEPTH = 3, 3
+_CONTEXTS = _HEAD_DEPTHS = range(4)
 _SMALL_OBJECT = 19  # pixels that the small objects should span in the first guess
 _USEFUL_SIDE = 192  # the first guess is no smaller, unless the images are
 _STEPS_FOR_A_FAMILY = 3500  # a family is tried only if the budget pays for this many of its steps
 
 
-def frame(side: float, aspect: float) -> Size:
-    """The input size with about this longer side that holds images of the given aspect ratio."""
-    longer = max(MIN_SIDE, _GRAIN * round(side / _GRAIN))
-    shorter = max(MIN_SIDE, _GRAIN * math.ceil(longer * min(aspect, 1 / aspect) / _GRAIN - 0.1))
-    return (longer, shorter) if aspect >= 1 else (shorter, longer)
+class _Own(Architecture):
+    """Tells the type checker which parts this space's architectures have."""
+
+    backbone: TimmBackbone
+    neck: PyramidNeck
+    head: DenseHead
 
 
 class AutoSpace:
@@ -36,10 +38,8 @@ class AutoSpace:
     def __init__(self, statistics: Statistics, capacity: float) -> None:
         self._statistics = statistics
         self._scale = min(max(capacity / 4000, 0.25), 256) ** 0.25  # 1 for five minutes on two cores
-        self._families = [
-            name
-            for i, (name, family) in enumerate(FAMILIES.items())
-            if not i or capacity >= _STEPS_FOR_A_FAMILY * family.effort
+        self.sources = [
+            name for i, name in enumerate(_FAMILIES) if not i or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
         ]
         self.max_side = max(frame(min(max(1.5 * statistics.image_side, 96), 768 * self._scale, 2048), 1))
         wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * self._scale**0.7
@@ -57,15 +57,15 @@ class AutoSpace:
         head = DenseHead(bins=min(max(4 * math.ceil(longest / cut / 4 + 0.25), 8), 32))
         size = frame(self._side, self._statistics.aspect)
         return [
-            Architecture(size=size, backbone=_backbone(family, (), cut), neck=neck, head=head)
-            for family in self._families
+            Architecture(size=size, backbone=cut_backbone(family, cut), neck=neck, head=head) for family in self.sources
         ]
 
     def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
         if stage == "modules":
             return []
-        sizes = [self._resized(architecture, factor) for factor in (0.5, 0.72, 1.25)]
-        return [*sizes[:2], *self._cuts(architecture), sizes[2], *self._levels(architecture)]
+        a = cast(_Own, architecture)
+        sizes = [self._resized(a, factor) for factor in (0.5, 0.72, 1.25)]
+        return [*sizes[:2], *self._cuts(a), sizes[2], *self._levels(a)]
 
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         """One random edit of the stage's kinds, and then more with falling probability."""
@@ -74,21 +74,22 @@ class AutoSpace:
             "modules": (self._depths, self._depths, self._widths, self._widths, self._contexts, self._head_depths),
         }[stage]
         while True:
-            if options := rng.choice(kinds)(architecture):
+            if options := rng.choice(kinds)(cast(_Own, architecture)):
                 architecture = rng.choice(options)
                 if rng.random() > 0.35:
                     return architecture
 
-    def sample(self, families: Sequence[str], rng: random.Random) -> Architecture:
+    def sample(self, relative: Architecture, stage: str, rng: random.Random) -> Architecture:
         """The end of a long random walk."""
-        architecture = rng.choice([seed for seed in self.seeds() if seed.backbone.family in families])
-        for stage in self.stages * 12:
-            architecture = self.mutate(architecture, stage, rng)
+        architecture = next(seed for seed in self.seeds() if seed.backbone.family == relative.backbone.family)
+        for each in self.stages * 12:
+            architecture = self.mutate(architecture, each, rng)
         return architecture
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
+        architecture = cast(_Own, architecture)
         side, neck, backbone = max(architecture.size), architecture.neck, architecture.backbone
-        smaller = min(side * math.sqrt(factor), side - _GRAIN)
+        smaller = min(side * math.sqrt(factor), side - GRAIN)
         options = [
             self._resized(architecture, min(side, max(smaller, 96)) / side),
             architecture.replace(
@@ -102,86 +103,73 @@ class AutoSpace:
         return next((option for option in options if option != architecture), None)
 
     def precedes(self, a: Architecture, b: Architecture) -> bool:
-        def structure(x: Architecture) -> tuple[object, ...]:
+        def structure(x: _Own) -> tuple[object, ...]:
             return x.size, x.backbone.family, x.backbone.cut, x.neck.levels, x.neck.fusion, x.head.bins
 
-        def modules(x: Architecture) -> tuple[int, ...]:
+        def modules(x: _Own) -> tuple[int, ...]:
             return *x.backbone.depths, x.neck.width, x.neck.context, x.head.depth, x.head.towers == "split"
 
+        a, b = cast(_Own, a), cast(_Own, b)
         return (
             a != b and structure(a) == structure(b) and all(x <= y for x, y in zip(modules(a), modules(b), strict=True))
         )
 
-    def _resized(self, a: Architecture, factor: float) -> Architecture:
+    def _resized(self, a: _Own, factor: float) -> _Own:
         return a.replace(size=frame(min(max(max(a.size) * factor, 64), self.max_side), self._statistics.aspect))
 
-    def _sizes(self, a: Architecture) -> list[Architecture]:
+    def _sizes(self, a: _Own) -> list[_Own]:
         return [self._resized(a, factor) for factor in (0.7, 0.84, 1.2)]
 
-    def _cuts(self, a: Architecture) -> list[Architecture]:
+    def _cuts(self, a: _Own) -> list[_Own]:
         large = self._statistics.large * max(a.size)  # a shallower cut must still be able to see a whole object
         cuts = [2 * a.backbone.cut, *[a.backbone.cut // 2] * (large <= 4 * a.backbone.cut)]
         return [_with_cut(a, cut) for cut in cuts if cut in STRIDES[1:]]
 
-    def _levels(self, a: Architecture) -> list[Architecture]:
+    def _levels(self, a: _Own) -> list[_Own]:
         first, last = a.neck.levels[0], a.neck.levels[-1]
         spans = ((2 * first, last), (first // 2, last), (first, last // 2), (first, 2 * last))
         return [_with_levels(a, low, high) for low, high in spans if STRIDES[0] <= low <= high <= a.backbone.cut]
 
-    def _fusions(self, a: Architecture) -> list[Architecture]:
+    def _fusions(self, a: _Own) -> list[_Own]:
         if len(a.neck.levels) == 1:
             return []
         kinds = ["top-down", "two-way", *["none"] * (a.neck.levels[-1] == a.backbone.cut)]
         return [a.replace(neck=a.neck.replace(fusion=kind)) for kind in kinds if kind != a.neck.fusion]
 
-    def _heads(self, a: Architecture) -> list[Architecture]:
+    def _heads(self, a: _Own) -> list[_Own]:
         depth = max(1, a.head.depth)
         heads = (
             a.head.replace(towers=towers, depth=d) for towers, d in (("joint", 0), ("joint", depth), ("split", depth))
         )
         return [a.replace(head=head) for head in heads if head != a.head]
 
-    def _depths(self, a: Architecture) -> list[Architecture]:
-        depths, most = a.backbone.depths, FAMILIES[a.backbone.family].depths
-        return [
-            a.replace(backbone=a.backbone.replace(depths=(*depths[:i], depth + change, *depths[i + 1 :])))
-            for i, depth in enumerate(depths)
-            for change in (-3, -2, -1, 1, 2)
-            if 0 <= depth + change <= most[i]
-        ]
+    def _depths(self, a: _Own) -> list[_Own]:
+        return [a.replace(backbone=backbone) for backbone in other_depths(a.backbone)]
 
-    def _widths(self, a: Architecture) -> list[Architecture]:
-        widths = [w for w in _WIDTHS if w < a.neck.width][-1:] + [w for w in _WIDTHS if w > a.neck.width][:1]
+    def _widths(self, a: _Own) -> list[_Own]:
+        widths = beside(a.neck.width, _WIDTHS)
         return [a.replace(neck=a.neck.replace(width=width)) for width in widths if width <= 96 * self._scale]
 
-    def _contexts(self, a: Architecture) -> list[Architecture]:
-        return [a.replace(neck=a.neck.replace(context=n)) for n in _beside(a.neck.context, _MOST_CONTEXT)]
+    def _contexts(self, a: _Own) -> list[_Own]:
+        return [a.replace(neck=a.neck.replace(context=n)) for n in beside(a.neck.context, _CONTEXTS)]
 
-    def _head_depths(self, a: Architecture) -> list[Architecture]:
+    def _head_depths(self, a: _Own) -> list[_Own]:
         return [
             a.replace(head=a.head.replace(depth=n, towers=a.head.towers if n else "joint"))
-            for n in _beside(a.head.depth, _MOST_HEAD_DEPTH)
+            for n in beside(a.head.depth, _HEAD_DEPTHS)
         ]
 
 
-def _beside(count: int, most: int) -> list[int]:
-    return [n for n in (count - 1, count + 1) if 0 <= n <= most]
-
-
-def _backbone(family: str, depths: tuple[int, ...], cut: int) -> TimmBackbone:
-    """Stages that `depths` lacks come whole."""
-    return TimmBackbone(
-        family=family, depths=(depths + FAMILIES[family].depths[len(depths) :])[: STRIDES.index(cut) + 1]
-    )
-
-
-def _with_cut(a: Architecture, cut: int) -> Architecture:
+def _with_cut(a: _Own, cut: int) -> _Own:
     return _with_levels(
-        a, min(a.neck.levels[0], cut), min(a.neck.levels[-1], cut), _backbone(a.backbone.family, a.backbone.depths, cut)
+        a,
+        min(a.neck.levels[0], cut),
+        min(a.neck.levels[-1], cut),
+        cut_backbone(a.backbone.family, cut, a.backbone.depths),
     )
 
 
-def _with_levels(a: Architecture, first: int, last: int, backbone: TimmBackbone | None = None) -> Architecture:
+def _with_levels(a: _Own, first: int, last: int, backbone: TimmBackbone | None = None) -> _Own:
     """Fusion falls back to top-down where the new levels make another kind impossible, or the same thing."""
     backbone = backbone or a.backbone
     fusion = "top-down" if first == last or (a.neck.fusion == "none" and last != backbone.cut) else a.neck.fusion

@@ -1,7 +1,6 @@
 """A space of one architecture, which turns a search into plain training."""
 
 import random
-from collections.abc import Sequence
 
 from netwright.core.architecture import Architecture
 
@@ -11,6 +10,7 @@ class FixedSpace:
 
     def __init__(self, architecture: Architecture) -> None:
         self._architecture = architecture
+        self.sources = [source] if (source := architecture.backbone.source) else []
         self.max_side = max(architecture.size)
 
     def seeds(self) -> list[Architecture]:
@@ -22,7 +22,7 @@ class FixedSpace:
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         return self._architecture
 
-    def sample(self, families: Sequence[str], rng: random.Random) -> Architecture:
+    def sample(self, relative: Architecture, stage: str, rng: random.Random) -> Architecture:
         return self._architecture
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:

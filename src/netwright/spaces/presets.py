@@ -1,7 +1,24 @@
 """Named architectures."""
 
-from netwright.core.architecture import Architecture, DenseHead, PyramidNeck, TimmBackbone
+from netwright.core.architecture import Architecture
+from netwright.core.images import Size
+from netwright.core.parts import (
+    CodedBackbone,
+    DenseHead,
+    FpnNeck,
+    Proposals,
+    PyramidNeck,
+    RegionHead,
+    RetinaHead,
+    TimmBackbone,
+    octaves,
+    span,
+)
 from netwright.nets.families import FAMILIES
+
+_CASCADE = RegionHead(stages=3)
+_GUIDED_CASCADE = RegionHead(proposals=Proposals(kind="guided", scales=octaves(8, 3), count=300), stages=3)
+_RESNET_50 = CodedBackbone(code=str(FAMILIES["resnet50"].code), stem="7x7", source="resnet50")
 
 
 def _whole(family: str) -> Architecture:
@@ -13,4 +30,29 @@ def _whole(family: str) -> Architecture:
     )
 
 
-PRESETS = {family: _whole(family) for family in FAMILIES}
+def _found(size: Size, code: str, source: str, finest: int, width: int, head: RegionHead) -> Architecture:
+    neck = FpnNeck(levels=span(finest, 64), width=width)
+    return Architecture(size=size, backbone=CodedBackbone(code=code, source=source), neck=neck, head=head)
+
+
+PRESETS = {family: _whole(family) for family in FAMILIES} | {
+    "retinanet": Architecture(
+        size=(1333, 800),
+        backbone=_RESNET_50,
+        neck=FpnNeck(levels=span(8, 128), width=256, extra="conv"),
+        head=RetinaHead(),
+    ),
+    "faster-rcnn": Architecture(
+        size=(1333, 800), backbone=_RESNET_50, neck=FpnNeck(levels=span(4, 64), width=256), head=RegionHead()
+    ),
+    "sm-nas-e0": _found((512, 512), "basicblock_64_1-21-21-12", "resnet18", 8, 128, RegionHead()),
+    "sm-nas-e2": _found((800, 600), "basicblock_56_12-11111-211-1112", "resnet34", 4, 128, _CASCADE),
+    "sm-nas-e3": _found((800, 600), "bottleneck_56_211-111111111-2111111-11112111", "resnet50", 4, 128, _CASCADE),
+    "sm-nas-e4": _found(
+        (800, 600), "Xbottleneck_56_21-21-111111111111111-2111111", "resnext50", 4, 256, _GUIDED_CASCADE
+    ),
+    "sm-nas-e5": _found(
+        (1333, 800), "Xbottleneck_56_21-21-11111111111111-21111111", "resnext50", 4, 256, _GUIDED_CASCADE
+    ),
+}
+UNKNOWN = {"sm-nas-e1": "the backbone of SM-NAS's E1 is not known. sm-nas-e0 and sm-nas-e2 lie on either side of it"}

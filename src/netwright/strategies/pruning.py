@@ -1,5 +1,7 @@
 """Partial Order Pruning (arXiv 1903.03777)."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 from netwright.core.architecture import Architecture
@@ -29,3 +31,24 @@ class PartialOrderPruning:
                 rival = cheapest.architecture.name
                 return f"partial order: a cut-down {trained.name}, which {rival} matched at no more than this cost"
         return None
+
+
+class OrderCheck:
+    """Counts the trained pairs in which the cut-down version scored higher. A pair counts once, as last scored."""
+
+    def __init__(self, precedes: Callable[[Architecture, Architecture], bool]) -> None:
+        self._precedes = functools.cache(precedes)
+        self._broken: dict[tuple[Architecture, Architecture], bool] = {}
+
+    def tell(self, results: Sequence[Result]) -> None:
+        for small, large in itertools.permutations(results, 2):
+            if self._precedes(small.architecture, large.architecture):
+                self._broken[small.architecture, large.architecture] = small.point.score > large.point.score
+
+    @property
+    def pairs(self) -> int:
+        return len(self._broken)
+
+    @property
+    def violations(self) -> int:
+        return sum(self._broken.values())

@@ -11,16 +11,15 @@ from netwright.strategies.base import Proposal, Result
 class RandomSearch:
     def __init__(self, space: Space, seed: int) -> None:
         self._space, self._rng = space, random.Random(seed)
-        self._families = [each.backbone.family for each in space.seeds()]
+        self._relatives = space.seeds()
 
     def ask(self, stage: str) -> Proposal:
-        return Proposal(self._space.sample(self._families, self._rng))
+        relative = self._rng.choice(self._relatives)
+        return Proposal(self._space.sample(relative, stage, self._rng), relative)
 
     def objection(self, architecture: Architecture, cost: float) -> str | None:
         return None
 
     def tell(self, results: Sequence[Result]) -> None:
-        """Only the families still in training have weights to inherit."""
-        self._families = [
-            result.architecture.backbone.family for result in results if result.promoted
-        ] or self._families
+        """Only those still in training have weights to inherit."""
+        self._relatives = [result.architecture for result in results if result.promoted] or self._relatives

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from netwright.nets.remap import overlay
+
 _BETAS = 0.9, 0.99
 _WEIGHT_DECAY = 0.02
 _AVERAGE_SPAN = 0.1  # the average looks back over about this share of a tensor's steps
@@ -52,13 +54,8 @@ class SharedWeights:
             for tensor in new.view(parameter.shape).tensors[:2]:
                 tensor.copy_(parameter.detach())
             if old:
-                for grown, part, before in zip(
-                    new.tensors, new.view(old.weight.shape).tensors, old.tensors, strict=True
-                ):
-                    grown[: len(before)] = (
-                        0  # old outputs ignore new inputs at first, so a wider child equals its parent
-                    )
-                    part.copy_(before)
+                for grown, before in zip(new.tensors, old.tensors, strict=True):
+                    overlay(grown, before)
                 new.second_moment.clamp_(min=float(old.second_moment.mean()))  # zero would make first steps huge
             self._slots[name] = new
 
@@ -68,12 +65,13 @@ class SharedWeights:
             parameter.data = slot.average if averaged else slot.weight
 
     def optimiser(self, network: nn.Module, backbone_rate: float) -> "Optimiser":
-        """Bind `network` for training. It is valid until the next `adopt`."""
+        """Bind `network` for training. It is valid until the next `adopt`. A part's `pace` scales its rate."""
         self.bind(network, averaged=False)
         groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]] = {}
         for name, parameter, slot in self._views(network):
             if parameter.requires_grad:
-                rate = backbone_rate if name.startswith("backbone.") else 1.0
+                part = name.partition(".")[0]
+                rate = backbone_rate if part == "backbone" else getattr(network.get_submodule(part), "pace", 1.0)
                 decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
                 dense = slot.weight.shape[1:] == self._slots[name].weight.shape[1:]  # the fused kernel needs that
                 groups.setdefault((rate, decay, dense), []).append((parameter, slot))

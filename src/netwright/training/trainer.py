@@ -27,21 +27,26 @@ class Recipe:
     batch_size: int
     learning_rate: float
     backbone_rate: float  # relative to the rest
-    frozen_stages: int  # leading backbone stages that keep their pretrained weights, and need no backward pass
+    frozen_start: bool  # whether the backbone's first stage keeps its pretrained weights, and needs no backward pass
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """The learning rate rises briefly, holds, and falls to zero at `end`. Times are `time.monotonic`'s."""
+    """The learning rate rises briefly, holds, and falls to zero at the time `end`, or after `steps` steps if that is
+    sooner. Times are `time.monotonic`'s."""
 
     start: float
     end: float
+    steps: float = math.inf
 
-    def progress(self, now: float) -> float:
-        return (now - self.start) / max(self.end - self.start, 1e-9)
+    def at(self, share: float) -> float:
+        return self.start + share * (self.end - self.start)
 
-    def factor(self, now: float) -> float:
-        done = self.progress(now)
+    def progress(self, now: float, taken: int = 0) -> float:
+        return max((now - self.start) / max(self.end - self.start, 1e-9), taken / self.steps)
+
+    def factor(self, now: float, taken: int = 0) -> float:
+        done = self.progress(now, taken)
         return max(0.0, min(0.02 + done / _WARM_UP, 1.0, (1 - done) / _DECAY))
 
 
@@ -69,25 +74,29 @@ class Trainer:
         self._has_bfloat16 = has_bfloat16(device)
         self.steps = 0
 
+    def steps_in(self, epochs: int) -> int:
+        return math.ceil(epochs * len(self._samples) / self._recipe.batch_size)
+
     def enrol(self, network: Network, weights: SharedWeights) -> Learner:
         """Take a newly built network. It inherits whatever `weights` already holds."""
         network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        network.backbone.stages[: self._recipe.frozen_stages].requires_grad_(False)
+        self._frozen(network).requires_grad_(False)
         weights.adopt(network)
         return Learner(network, weights)
 
     def train(
         self, shares: Mapping[Learner, float], schedule: Schedule, until: float, flips: Flips, tick: Callable[[], None]
     ) -> None:
-        """Take steps on the learners in turn, in proportion to `shares`, until the time `until`."""
+        """Take steps on the learners in turn, in proportion to `shares`, until `until` or the schedule's last step."""
         optimisers = {each: each.weights.optimiser(each.network, self._recipe.backbone_rate) for each in shares}
-        taken = dict.fromkeys(shares, 0)
+        taken, first = dict.fromkeys(shares, 0), self.steps
         for learner in shares:
             self._set_training(learner.network)
-        while taken and (now := time.monotonic()) < until:
+        while taken and (now := time.monotonic()) < until and self.steps - first < schedule.steps:
+            rate = self._recipe.learning_rate * schedule.factor(now, self.steps - first)
             learner = min(taken, key=lambda each: (taken[each] + 0.5) / shares[each])
             try:
-                self._step(learner, optimisers[learner], self._recipe.learning_rate * schedule.factor(now), flips)
+                self._step(learner, optimisers[learner], rate, flips)
             except (RuntimeError, MemoryError) as error:
                 learner.failure = f"training failed: {type(error).__name__}: {error}"
             taken[learner] += 1
@@ -106,11 +115,12 @@ class Trainer:
         norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d) and module.training]
         for norm in norms:
             norm.reset_running_stats()
+        forward = network.features if set(norms).isdisjoint(network.head.modules()) else network
         rng = np.random.default_rng(self._seed)  # the same images for every candidate, or chance would rank them
-        for count, samples in enumerate(itertools.islice(self._shuffled(rng), batches), 1):
+        for count, samples in enumerate(itertools.islice(self._shuffled(rng), batches if norms else 0), 1):
             for norm in norms:
                 norm.momentum = 1 / count
-            network(self._task.batch(samples, network.architecture, flips, rng, self._device)[0])
+            forward(self._task.batch(samples, network.architecture, flips, rng, self._device)[0])
             if time.monotonic() > until:
                 break
         return network.eval()
@@ -121,8 +131,8 @@ class Trainer:
         half = self._has_bfloat16 and learner.prefers_bfloat16()
         start = time.perf_counter()
         with torch.autocast(self._device.type, torch.bfloat16, enabled=half):
-            outputs = learner.network(images)
-        finite = optimiser.step(self._task.loss(outputs, targets, architecture), learning_rate)
+            loss = self._task.loss(learner.network, images, targets)
+        finite = optimiser.step(loss, learning_rate)
         if len(learner.step_seconds[half]) < _PRECISION_TRIALS:
             learner.step_seconds[half].append(time.perf_counter() - start)
         self.steps += 1
@@ -133,7 +143,10 @@ class Trainer:
 
     def _set_training(self, network: Network) -> None:
         network.train()
-        network.backbone.stages[: self._recipe.frozen_stages].eval()
+        self._frozen(network).eval()
+
+    def _frozen(self, network: Network) -> nn.Module:
+        return nn.ModuleList(network.backbone.intact_start() if self._recipe.frozen_start else [])
 
     def _shuffled(self, rng: np.random.Generator) -> Iterator[list[Sample]]:
         order = (self._samples[i] for _ in itertools.count() for i in rng.permutation(len(self._samples)))

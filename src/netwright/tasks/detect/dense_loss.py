@@ -11,22 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from netwright.core.architecture import Architecture
 from netwright.core.images import Size
 from netwright.nets.boxes import iou
 from netwright.nets.dense_head import cell_table, decode_boxes, grid_shapes
+from netwright.tasks.detect.targets import Targets
 
 _RADIUS = 2
 _POSITIVES = 10  # cells for each object, at most
 _SCORE_POWER, _IOU_POWER = 0.5, 4
 _BOX_WEIGHT, _BINS_WEIGHT = 5.0, 1.0
-
-
-class Targets(NamedTuple):
-    boxes: Tensor  # [objects, 4]
-    labels: Tensor  # [objects]
-    images: Tensor  # [objects]: positions in the batch
-    ignored: Tensor  # [regions, 5]: a box and its position in the batch; cells in it are not background
 
 
 class Matches(NamedTuple):
@@ -36,10 +29,9 @@ class Matches(NamedTuple):
     share: Tensor  # [positives]: sums to 1 over an object's cells
 
 
-def dense_loss(
-    maps: list[Tensor], targets: Targets, architecture: Architecture, size: Size, class_weights: Tensor
-) -> Tensor:
-    classes, strides = len(class_weights), architecture.neck.levels
+def dense_loss(maps: list[Tensor], targets: Targets, strides: tuple[int, ...]) -> Tensor:
+    class_weights, size = targets.class_weights, targets.size
+    classes = len(class_weights)
     cells = cell_table(size, strides, maps[0].device)
     outputs = torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], 1).flatten(0, 1).float()
     logits = outputs[:, :classes]
@@ -49,10 +41,11 @@ def dense_loss(
     wanted = torch.zeros_like(logits).index_put_((rows, labels), quality)
     class_loss = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") @ class_weights
     if len(targets.ignored):
-        class_loss = class_loss * _counted(targets.ignored, cells, len(maps[0])).index_fill_(0, rows, True)
+        counted = targets.counted(cells[:, :2].expand(len(maps[0]), -1, -1))
+        class_loss = class_loss * counted.flatten().index_fill_(0, rows, True)
 
     sides, centres = outputs[rows, classes:], cells[rows % len(cells)]
-    bins = torch.arange(architecture.head.bins, device=sides.device)
+    bins = torch.arange(sides.shape[1] // 4, device=sides.device)
     distances = torch.cat([centres[:, :2] - boxes[:, :2], boxes[:, 2:] - centres[:, :2]], 1) / centres[:, 2:]
     nearest = (1 - (distances.clamp(0, len(bins) - 1)[..., None] - bins).abs()).relu()  # split between two bins
     bins_loss = -(sides.unflatten(1, (4, len(bins))).log_softmax(2) * nearest).sum(2).mean(1)
@@ -105,9 +98,3 @@ def _nearby_cells(boxes: Tensor, size: Size, strides: tuple[int, ...]) -> tuple[
         usable.append((inside[:, 1, :, None] & inside[:, 0, None, :]).flatten(1))
         first += columns * rows
     return torch.cat(numbers, 1), torch.cat(usable, 1)
-
-
-def _counted(ignored: Tensor, cells: Tensor, batch: int) -> Tensor:
-    """[batch * cells]: which cells lie in no ignored region."""
-    inside = ((cells[:, :2] >= ignored[:, None, :2]) & (cells[:, :2] <= ignored[:, None, 2:4])).all(2)
-    return cells.new_zeros(batch, len(cells)).index_add_(0, ignored[:, 4].long(), inside.float()).flatten() == 0

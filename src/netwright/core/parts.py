@@ -1,0 +1,167 @@
+"""The parts of an architecture. Each has a `kind`, which picks its builder in `nets`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from netwright.core.codes import PATTERN, Code
+from netwright.core.files import Value
+
+STRIDES = (4, 8, 16, 32)  # of a backbone's stages
+LEVELS = (*STRIDES, 64, 128)
+Norm = Literal["batch", "group"]  # group: GroupNorm with Weight Standardization, which starts from random weights
+_Width = Annotated[int, Field(ge=8, le=1024)]
+_Scales = Annotated[tuple[Annotated[float, Field(ge=0.25, le=256)], ...], Field(min_length=1, max_length=16)]
+_MOST_BACKBONE_WIDTH = 2048  # before a bottleneck's expansion
+
+
+def octaves(first: float, count: int, step: float = 1 / 3) -> tuple[float, ...]:
+    """Anchor scales that lie `step` octaves apart."""
+    return tuple(round(first * 2 ** (i * step), 3) for i in range(count))
+
+
+def span(first: int, last: int) -> tuple[int, ...]:
+    return tuple(level for level in LEVELS if first <= level <= last)
+
+
+def _joined(values: tuple[int, ...], mark: str = "/") -> str:
+    return mark.join(map(str, values))
+
+
+class TimmBackbone(Value):
+    """The first stages of a classification network. `depths` has one entry for each stage kept, from stride 4 up:
+    how many of its residual blocks remain. Blocks that change the shape always remain."""
+
+    kind: Literal["timm"] = "timm"
+    family: str
+    depths: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=len(STRIDES))
+    norm: Norm = "batch"
+
+    @property
+    def cut(self) -> int:
+        """The stride of the last stage."""
+        return STRIDES[len(self.depths) - 1]
+
+    @property
+    def source(self) -> str | None:
+        """The family whose pretrained weights it starts from."""
+        return self.family if self.norm == "batch" else None
+
+    @property
+    def summary(self) -> str:
+        return f"{self.family} {_joined(self.depths, '-')}" + " gn" * (self.norm == "group")
+
+
+class CodedBackbone(Value):
+    """A residual network spelt by an SM-NAS string. The stem is two 3 x 3 convolutions, or ResNet's own."""
+
+    kind: Literal["coded"] = "coded"
+    code: str = Field(pattern=PATTERN)
+    stem: Literal["3x3", "7x7"] = "3x3"
+    norm: Norm = "batch"
+    source: str | None = None  # the family whose pretrained weights are remapped onto it
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        code = self.parsed
+        if code.base % 8 or code.base << code.layout.count("2") > _MOST_BACKBONE_WIDTH:
+            raise ValueError(f"the base must be a multiple of 8, and at most {_MOST_BACKBONE_WIDTH} after doubling")
+        if self.source and self.norm == "group":
+            raise ValueError("pretrained weights need BatchNorm, so a backbone with GroupNorm has no source")
+        return self
+
+    @property
+    def parsed(self) -> Code:
+        return Code.parse(self.code)
+
+    @property
+    def cut(self) -> int:
+        return STRIDES[len(self.parsed.stages) - 1]
+
+    @property
+    def family(self) -> str:
+        return self.source or self.parsed.block
+
+    @property
+    def summary(self) -> str:
+        return self.code + " gn" * (self.norm == "group")
+
+
+class PyramidNeck(Value):
+    kind: Literal["pyramid"] = "pyramid"
+    levels: tuple[int, ...] = Field(min_length=1)  # the strides at which the head predicts
+    fusion: Literal["none", "top-down", "two-way"] = "top-down"
+    width: _Width
+    context: int = Field(default=0, ge=0, le=8)  # large-kernel blocks on the coarsest map
+
+    @property
+    def summary(self) -> str:
+        fusion = "plain" if self.fusion == "none" else self.fusion
+        return f"{fusion} {_joined(self.levels)} w{self.width}" + (f" c{self.context}" if self.context else "")
+
+
+class FpnNeck(Value):
+    """Reads the backbone from its last stage down to the first of `levels`."""
+
+    kind: Literal["fpn"] = "fpn"
+    levels: tuple[int, ...] = Field(min_length=1)
+    width: _Width
+    extra: Literal["pool", "conv"] = "pool"  # how levels beyond the backbone's last stride are made
+
+    @property
+    def summary(self) -> str:
+        return f"fpn {_joined(self.levels)} w{self.width}"
+
+
+class NoNeck(Value):
+    """The backbone's last map alone, brought to `width` channels."""
+
+    kind: Literal["none"] = "none"
+    levels: tuple[int]
+    width: _Width
+
+    @property
+    def summary(self) -> str:
+        return f"no neck {self.levels[0]} w{self.width}"
+
+
+class DenseHead(Value):
+    kind: Literal["dense"] = "dense"
+    towers: Literal["joint", "split"] = "joint"  # whether classes and boxes share their convolutions
+    depth: int = Field(default=0, ge=0, le=8)
+    bins: int = Field(default=12, ge=2, le=128)  # a box's side is up to `bins - 1` strides from its cell
+
+    @property
+    def summary(self) -> str:
+        return f"{self.towers} head d{self.depth}" if self.depth else ""
+
+
+class RetinaHead(Value):
+    kind: Literal["retina"] = "retina"
+    width: _Width = 256
+    depth: int = Field(default=4, ge=1, le=8)
+    scales: _Scales = octaves(4, 3)  # of the anchors, in strides; each comes in three aspect ratios
+
+    @property
+    def summary(self) -> str:
+        return f"retina w{self.width}"
+
+
+class Proposals(Value):
+    kind: Literal["rpn", "guided"] = "rpn"
+    scales: _Scales = (8,)  # guided: of the trial anchors; the first is also that of an anchor at rest
+    count: int = Field(default=1000, ge=1, le=20_000)  # for each image
+
+
+class RegionHead(Value):
+    """The two-layer R-CNN head, or with several stages a cascade of them."""
+
+    kind: Literal["rcnn"] = "rcnn"
+    proposals: Proposals = Proposals()
+    stages: int = Field(default=1, ge=1, le=4)
+    width: int = Field(default=1024, ge=8, le=4096)
+    samples: int = Field(default=512, ge=4, le=4096)  # regions that each stage trains on, for each image
+
+    @property
+    def summary(self) -> str:
+        return f"{self.proposals.kind}, {f'cascade{self.stages}' if self.stages > 1 else '2fc'} w{self.width}"

@@ -1,0 +1,67 @@
+"""The search on shared weights.
+
+All candidates of a backbone family train one set of shared weights on one schedule. Between rounds they are scored,
+the best by Pareto rank stay, and the strategy replaces the others. So the search only decides which networks get the
+next steps, and no step is lost to the models that are delivered.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from netwright.core.architecture import Architecture
+from netwright.engine.ledger import Candidate
+from netwright.engine.procedure import Procedure
+from netwright.engine.promotion import Verdicts, by_family, by_pareto_rank
+from netwright.spaces.base import Space
+from netwright.strategies.base import Proposal
+
+_SEED_SHARE, _MOST_SEED_SHARE = 0.04, 0.15  # of the schedule, for each family and for all
+_FLIP_TEST_SHARE = 0.15  # of the schedule, before which scores say too little about flips
+_LEADER_SHARE = 0.35  # of the steps
+
+
+class SharedRounds(Procedure[Space]):
+    def _explore(self, seeds: Mapping[Architecture, float]) -> None:
+        ledger, plan = self._ledger, self._plan
+        ledger.stage = "backbone"
+        for architecture, latency in seeds.items():
+            if ledger.has_room:
+                self._admit(Proposal(architecture), "a first guess from the data", latency=latency)
+        done = min(_SEED_SHARE * len(seeds), _MOST_SEED_SHARE) if self._space.stages else _FLIP_TEST_SHARE
+        self._round(done, lambda live: by_family(live, plan.families), leader_share=None)
+        rounds = plan.rounds(
+            self._space.stages, done, self._clock.remaining, self._scoring_seconds + self._timing_seconds / 2
+        )
+        for ledger.stage, end in rounds:
+            if self._schedule.progress(time.monotonic()) < end:  # a slow round may have used this one's time
+                self._recruit()
+                self._round(end, self._promote, _LEADER_SHARE)
+
+    def _round(self, end: float, decide: Callable[[Sequence[Candidate]], Verdicts], leader_share: float | None) -> None:
+        ledger = self._ledger
+        self._train(self._schedule, end, leader_share)
+        self._score(list(ledger.live))
+        ledger.require_live()
+        verdicts = decide(ledger.live)
+        self._tell({candidate: kept for candidate, (kept, _) in verdicts.items()})
+        for candidate, (kept, reason) in verdicts.items():
+            ledger.record(candidate, "promoted" if kept else "pruned", reason, proxy_score=candidate.score)
+        if end >= _FLIP_TEST_SHARE:
+            self._test_flips()
+        ledger.round += 1
+
+    def _promote(self, live: Sequence[Candidate]) -> Verdicts:
+        return by_pareto_rank(live, self._plan.survivors, self._leader(), self._schedule.progress(time.monotonic()))
+
+    def _recruit(self) -> None:
+        """Fill the round with proposals that are new, within the limit, and not pruned by the strategy."""
+        ledger = self._ledger
+        places = self._plan.survivors + self._plan.newcomers
+        attempts = 2 * (places - len(ledger.live))  # each costs a timing
+        for _ in range(50 * places):
+            if len(ledger.live) >= places or attempts <= 0 or not ledger.has_room:
+                break
+            proposal = self._strategy.ask(ledger.stage)
+            if proposal.architecture not in ledger.tried:
+                attempts -= 1
+                self._consider(proposal, f"proposed in the {ledger.stage} stage")

@@ -1,0 +1,35 @@
+"""Non-maximum suppression that is the same in torch and in an exported graph."""
+
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor
+
+
+def suppress(boxes: Tensor, scores: Tensor, *, cap: int, overlap: float, floor: float) -> Tensor:
+    """[N, n, 4] boxes and their [N, classes, n] scores to [kept, 3] rows of image, class and box.
+
+    Each image and class keeps up to `cap` boxes with scores above `floor` and IoUs of at most `overlap`.
+    """
+    return _Suppress.apply(boxes, scores, cap, overlap, floor)
+
+
+class _Suppress(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, boxes: Tensor, scores: Tensor, cap: int, overlap: float, floor: float) -> Tensor:
+        candidates = (scores > floor).nonzero()
+        counts = (candidates[:, 0] * scores.shape[1] + candidates[:, 1]).unique_consecutive(return_counts=True)[1]
+        kept = [candidates[:0]]
+        for group in candidates.split(counts.tolist()) if len(candidates) else ():
+            image, label, cell = group.T
+            values = scores[image, label, cell]
+            best = values.topk(min(len(values), 10 * cap)).indices  # bounds the time that an untrained model takes
+            kept.append(group[best[torchvision.ops.nms(boxes[image, cell][best], values[best], overlap)[:cap]]])
+        return torch.cat(kept)
+
+    @staticmethod
+    def symbolic(graph: Any, boxes: Any, scores: Any, cap: int, overlap: float, floor: float) -> Any:
+        limits = (graph.op("Constant", value_t=torch.tensor([value])) for value in (cap, overlap, floor))
+        kept = graph.op("NonMaxSuppression", boxes, scores, *limits)
+        return kept.setType(boxes.type().with_dtype(torch.int64).with_sizes([None, 3]))

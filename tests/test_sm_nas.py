@@ -1,0 +1,152 @@
+"""The SM-NAS space, and the search in which every candidate trains by itself."""
+
+import random
+from unittest.mock import Mock
+
+import pytest
+import torch
+from test_strategies import CELLS
+
+import netwright
+from netwright.core.architecture import Architecture
+from netwright.core.pareto import Point, ranks
+from netwright.data.statistics import Statistics
+from netwright.engine import assembly, lab
+from netwright.engine.lab import Finished
+from netwright.spaces.sm_nas import PAPER_CAPACITY, SmNasSpace, Structure
+from netwright.strategies.base import Result
+from netwright.strategies.pruning import OrderCheck, PartialOrderPruning
+
+SMALL, PAPER = SmNasSpace(CELLS, 9000), SmNasSpace(CELLS, PAPER_CAPACITY)
+SEED = SMALL.seeds()[0]
+
+
+def spelt(code):
+    return SEED.replace(backbone=SEED.backbone.replace(code=f"basicblock_{code}"))
+
+
+def test_a_large_budget_gets_the_paper_s_space_and_a_small_one_says_what_it_gets():
+    assert PAPER.notice == (
+        "SM-NAS at the paper's scale: inputs 512x512, 800x600, 1080x720, 1333x800; widths 128, 256, 512; backbones "
+        "resnet18, mobilenetv2, resnet34, resnet50, resnext50, resnet101, resnext101; "
+        "about 500 structural and 300 modular trainings"
+    )
+    head = PAPER.seeds()[0].head
+    assert (head.width, head.samples, head.proposals.count) == (1024, 512, 1000)
+    assert "scaled down" in SMALL.notice
+    assert SMALL.max_side < 512
+    assert SmNasSpace(Statistics(1, 512, 0.02, 0.05, 0.06, crowd=400), 9000).seeds()[0].head.proposals.count >= 400
+
+
+@pytest.mark.parametrize("space", [SMALL, PAPER])
+def test_each_stage_changes_only_its_own_choices(space):
+    rng, heads = random.Random(0), set()
+    for _ in range(300):
+        parent = space.sample(SEED, "structure", rng)
+        heads.add(Structure.of(parent)[-2:])
+        assert space.build(Structure.of(parent)) == parent == Architecture.model_validate_json(parent.model_dump_json())
+        child = space.mutate(parent, "modules", rng)
+        assert child != parent
+        assert child.digest != parent.digest
+        assert Structure.of(child) == Structure.of(parent)
+        assert space.mutate(parent, "structure", rng).neck.width == parent.neck.width
+    assert len(heads) == 9
+
+
+def test_shrinking_ends():
+    chain = [SEED]
+    while smaller := SMALL.shrink(chain[-1], 0.7):
+        assert smaller not in chain
+        chain.append(smaller)
+    assert (chain[-1].size, chain[-1].neck.width) == ((64, 48), 16)
+
+
+def test_pruning_and_the_count_of_violations():
+    trained, unrelated = spelt("64_111-211-211"), SMALL.seeds()[1]
+    pruning, check = PartialOrderPruning(SMALL.precedes), OrderCheck(SMALL.precedes)
+    results = [Result(trained, Point(10, 0.30), False), Result(unrelated, Point(6, 0.31), True)]
+    pruning.tell(results)
+    assert "partial order" in pruning.objection(spelt("64_11-211-21"), 7)
+    assert pruning.objection(spelt("48_1-2-21"), 5) is None
+    assert pruning.objection(spelt("64_11-121-21"), 7) is None
+    assert pruning.objection(spelt("64_11-211-21").replace(size=(96, 64)), 7) is None
+    results += [Result(spelt("64_11-211-21"), Point(7, 0.32), True), Result(spelt("48_1-2-21"), Point(5, 0.2), True)]
+    for _ in range(2):
+        check.tell(results)
+    assert (check.pairs, check.violations) == (3, 1)
+
+
+def test_the_published_models_form_a_front():
+    published = (24.56, 27.11), (32.07, 34.20), (39.50, 40.04), (50.71, 42.68), (80.22, 43.89), (108.07, 46.05)
+    assert ranks([Point(*each) for each in published]) == [0] * 6
+
+
+class MadeUpLab(lab.Lab):
+    """Instant trials, in which only a string backbone and a large input score well."""
+
+    def __init__(self, **parts):
+        super().__init__(**parts)
+        self.isolated, self.stopwatch = [], Mock()
+
+    def macs(self, a):
+        blocks = len(a.backbone.code) - 14 if a.backbone.kind == "coded" else sum(a.backbone.depths)
+        return blocks * (a.neck.width + a.head.width // 4) * a.size[0]
+
+    def time(self, a, trained=False):
+        return self.macs(a) / 1e5
+
+    def score(self, a, mirrors=(None,)):
+        return [a.size[0] / 400 * (a.backbone.kind == "coded")] * len(mirrors)
+
+    def isolate(self, architecture, origin):
+        self.isolated.append((architecture, origin))
+
+    def checkpoint(self, architectures):
+        pass
+
+    def train(self, *_):
+        pass
+
+    def finish(self, a):
+        return Finished(b"", b"", self.score(a)[0], None, self.time(a), 1, self.macs(a))
+
+
+@pytest.mark.parametrize("weights", ["inherit", "scratch"])
+def test_the_procedure_with_made_up_scores(shelves, tmp_path, monkeypatch, weights):
+    labs = []
+    monkeypatch.setattr(assembly, "Lab", lambda **parts: labs.append(MadeUpLab(**parts)) or labs[0])
+    monkeypatch.setattr(assembly.machine, "steps_per_second", lambda _: 15)
+    run = netwright.search(
+        shelves, space="sm-nas", budget="30h", out=tmp_path / "run", pretrained=False, modular_weights=weights
+    )
+    trials = {trial.architecture: trial for trial in run.trials}
+    modular = [(a, origin) for a, origin in labs[0].isolated if trials[a].stage == "modules"]
+    front = [a for a, t in trials.items() if t.stage == "structure" and t.events[-1].round > 0]
+    assert len(modular) > 20
+    for architecture, origin in modular:
+        assert Structure.of(architecture)[1:] in [Structure.of(each)[1:] for each in front]
+        assert (origin in front) == (architecture.backbone.norm == "batch") == (weights == "inherit")
+    assert all(trial.state in ("pruned", "delivered") for trial in run.trials)
+    skipped = [a for a, trial in trials.items() if "partial order" in trial.reason]
+    assert run.order.pruned == len(skipped) > 0
+    assert not set(skipped) & {a for a, _ in labs[0].isolated}
+    assert run.order.pairs > run.order.violations == 0
+    assert run.order.summary in (run.path / "report.html").read_text()
+
+
+def test_a_real_search_runs_both_stages(shelves, tmp_path, monkeypatch):
+    inherited, remap = [], lab.remap
+
+    def noting(network, weights):
+        remap(network, weights)
+        name, first = next(network.named_parameters())
+        inherited.append(torch.equal(first[:8], weights[name][:8]))
+
+    monkeypatch.setattr(lab, "remap", noting)
+    run = netwright.search(shelves, space="sm-nas", budget=20, out=tmp_path / "run", pretrained=False)
+    assert any("front of the modules stage" in event.reason for trial in run.trials for event in trial.events)
+    assert inherited
+    assert all(inherited)
+    assert not any(trial.state == "failed" for trial in run.trials)
+    scores = netwright.evaluate(run.path, shelves, split="val")
+    assert scores["ap"] == pytest.approx(run.recommended.score, abs=1e-6)
