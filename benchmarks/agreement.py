@@ -11,22 +11,29 @@ from compare import coco_ap
 from safetensors.torch import load_file
 
 import netwright
-from netwright.core.images import letterbox, read_image
+from netwright.core.images import read_image
 from netwright.data.reading import read_dataset
 from netwright.nets.network import Builder
-from netwright.tasks.detect.graph import detector_graph
+from netwright.runtime.seams import join
+from netwright.runtime.tiles import Layout
+from netwright.tasks.detect.graph import Suppression, detector_graph
 
 
 def torch_predictions(model, samples):
     card = model.card
     network = Builder(len(card.classes)).build(card.architecture)
     network.load_state_dict(load_file(model.path / "model.safetensors"))
-    graph = detector_graph(network, len(card.classes), card.thresholds.max_detections)
+    chosen = card.thresholds
+    suppression = Suppression(chosen.suppression, chosen.nms_iou, chosen.graph_score)
+    graph = detector_graph(network, len(card.classes), chosen.max_detections, suppression)
     for sample in samples:
-        frame, fitted = letterbox(read_image(sample.path, card.resize.pixel_range), card.input_size)
-        with torch.no_grad():
-            outputs = [output.numpy() for output in graph(torch.from_numpy(frame)[None])]
-        yield netwright.Detections.from_outputs(outputs, 0, fitted, sample.size, card.classes, card.class_ids)
+        image = read_image(sample.path, card.resize.pixel_range)
+        layout, parts = Layout.of(image.size, card.input_size, card.architecture.tiling), []
+        for tile in layout.tiles:
+            with torch.no_grad():
+                outputs = [output.numpy() for output in graph(torch.from_numpy(layout.pixels(image, tile))[None])]
+            parts.append(netwright.Detections.from_outputs(outputs, 0, tile.size, card.classes, card.class_ids))
+        yield join(layout, parts)
 
 
 def main():

@@ -29,6 +29,7 @@ from netwright.core.units import parse_duration
 from netwright.data.dataset import Role
 from netwright.data.reading import read_dataset
 from netwright.runtime.session import open_session, usable_cores
+from netwright.tasks.detect.metrics import Truth
 
 DETECTIONS = 300
 
@@ -121,6 +122,16 @@ def coco_ap(samples, classes, predictions, cap=DETECTIONS):
     return float(precision[precision >= 0].mean())
 
 
+def count_mae(dataset, val, test):
+    """On the test split, at the threshold that Netwright's own rule chooses on the validation split."""
+
+    def scores(split, predictions):
+        found = [netwright.Detections(*rows, dataset.classes, dataset.classes) for rows in predictions]
+        return Truth(dataset.split(split), dataset.classes, DETECTIONS).score(found)
+
+    return scores("test", test).count_mae(scores("val", val).best_threshold)
+
+
 def latencies(jobs):
     """The median milliseconds of each (graph, inputs). They take turns, so that drift in the machine hits all alike."""
     times = [[] for _ in jobs]
@@ -166,18 +177,19 @@ def main():
         [(m.path / "model.onnx", [letterbox(image, m.card.input_size)[0][None] for image in images]) for m in models]
         + [(theirs / "peer.onnx", [peer_input(letterbox(image, peer_size)[0]) for image in images])]
     )
-    peer_val, peer_test = (
-        coco_ap(s, dataset.classes, peer_predictions(theirs / "peer.onnx", peer_size, s)) for s in (val, test)
-    )
-    print(f"{'model':<28}{'val AP':>8}{'test AP':>9}{'ms':>8}{'peer ms / ms':>14}")
-    print(f"{f'{args.peer} {peer_size[0]}x{peer_size[1]}':<28}{peer_val:8.3f}{peer_test:9.3f}{peer_ms:8.2f}")
+    found = [list(peer_predictions(theirs / "peer.onnx", peer_size, samples)) for samples in (val, test)]
+    peer_val, peer_test = (coco_ap(s, dataset.classes, each) for s, each in zip((val, test), found, strict=True))
+    print(f"{'model':<28}{'val AP':>8}{'test AP':>9}{'test MAE':>10}{'ms':>8}{'peer ms / ms':>14}")
+    name, error = f"{args.peer} {peer_size[0]}x{peer_size[1]}", count_mae(dataset, *found)
+    print(f"{name:<28}{peer_val:8.3f}{peer_test:9.3f}{error:10.2f}{peer_ms:8.2f}")
     rows = []
     for entry, model, ms in zip(run.models, models, our_ms, strict=True):
         found = model.predict([sample.path for sample in test], min_score=0)
         ap = coco_ap(test, dataset.classes, [(each.boxes, each.scores, each.indices) for each in found])
         rows.append((entry, ap, ms))
-        print(f"{entry.name:<28}{entry.score:8.3f}{ap:9.3f}{ms:8.2f}{peer_ms / ms:14.1f}")
-    for share in (2, 5, 10):
+        error = netwright.evaluate(model, args.data, split="test")["count_mae"]
+        print(f"{entry.name:<28}{entry.score:8.3f}{ap:9.3f}{error:10.2f}{ms:8.2f}{peer_ms / ms:14.1f}")
+    for share in (2, 4, 5, 10):
         if quick := [row for row in rows if row[2] <= peer_ms / share]:
             entry, ap, ms = max(quick, key=lambda row: row[0].score)
             print(

@@ -28,6 +28,7 @@ from netwright.nets.proposals import GuidedRpn
 from netwright.runtime.session import open_session
 from netwright.spaces.sm_nas import SmNasSpace, Structure
 from netwright.tasks.detect import targets as matching
+from netwright.tasks.detect.graph import Suppression
 from netwright.tasks.detect.guided_loss import location_targets
 from netwright.tasks.detect.task import Detection
 from netwright.training.sharing import SharedWeights
@@ -137,7 +138,7 @@ def regions(kind, stages):
 @pytest.mark.parametrize(
     "head",
     [
-        RetinaHead(width=32, depth=2, scales=(2.0, 3.0)),
+        RetinaHead(width=32, depth=2, scales=(2.0, 3.0), soft_iou=True),
         *(regions(kind, n) for kind in ("rpn", "guided") for n in (1, 2)),
     ],
     ids=lambda head: head.summary,
@@ -152,8 +153,9 @@ def test_each_head_learns_and_exports(detection, head, device):
     network = trainer.settle(learner, 8, Flips())
     images = np.stack([letterbox(read_image(each.path), (64, 64))[0] for each in dataset.split("val")[:3]])
     scores = task.judge(dataset.split("val")).scores(agreeing_outputs(task, network, images), architecture)
-    print("AP50", scores.summary(0.5)["ap50"])
     assert scores.summary(0.5)["ap50"] > 0.8
+    (merged,) = task.judge(dataset.split("val")).compare(network, [Suppression("em-merger")])
+    assert merged.summary(0.5)["ap50"] > 0.8
 
 
 SPACE = SmNasSpace(Statistics(aspect=1.3, image_side=96, small=0.2, large=0.4, longest=0.5, crowd=6), 2000)

@@ -7,7 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from netwright import Detections
 from netwright.data.dataset import Role, Sample
-from netwright.tasks.detect.metrics import Truth, detection_cap
+from netwright.tasks.detect.metrics import Objective, Truth, detection_cap
 
 CLASSES = ("a", "b", "c", "unused")
 
@@ -43,7 +43,7 @@ def coco_rows(image, boxes, labels):
 def test_ap_equals_pycocotools(seed):
     rng = np.random.default_rng(seed)
     samples, predictions, truth, results = [], [], [], []
-    for image, count in enumerate([0, 1, 400, *rng.integers(0, 30, 9)]):
+    for image, count in enumerate([0, 1, 450, *rng.integers(0, 30, 9)]):
         corners = rng.uniform(0, 300, (count, 2))
         boxes, labels = np.hstack([corners, corners + rng.uniform(8, 90, (count, 2))]), rng.integers(0, 3, count)
         samples.append(sample(boxes, labels, (rng.random(count) < 0.1).astype(int)))
@@ -65,16 +65,21 @@ def test_ap_equals_pycocotools(seed):
     }
     coco.createIndex()
     reference = COCOeval(coco, coco.loadRes(results), "bbox")
-    reference.params.maxDets = [300]
+    reference.params.maxDets = [300, 400]
     reference.evaluate()
     reference.accumulate()
-    precision = reference.eval["precision"][:, :, :3, 0, 0]
+    precision = reference.eval["precision"][:, :, :3, 0, 1]
 
-    ours = Truth(samples, CLASSES, 300).score(predictions).summary(0.5)
+    ours = Truth(samples, CLASSES, 400).score(predictions).summary(0.5)
     assert 0.1 < ours["ap"] < 0.9
     assert [ours["ap"], ours["ap50"], ours["ap75"]] == pytest.approx(
         [precision.mean(), precision[0].mean(), precision[5].mean()], abs=1e-6
     )
+    assert ours["ar300"] == pytest.approx(reference.eval["recall"][:, :3, 0, 0].mean(), abs=1e-6)
+    errors = np.array(
+        [(p.scores >= 0.5).sum() - (s.roles == 0).sum() for p, s in zip(predictions, samples, strict=True)]
+    )
+    assert [ours["count_mae"], ours["count_rmse"]] == pytest.approx([np.abs(errors).mean(), (errors**2).mean() ** 0.5])
     assert list(ours["class_ap"]) == ["a", "b", "c"]
 
 
@@ -100,6 +105,15 @@ def test_the_threshold_lies_between_hits_and_false_alarms():
     assert scores.best_threshold == pytest.approx(0.5, abs=0.02)
     assert scores.summary(scores.best_threshold)["count_mae"] == 0
     assert scores.summary(0.15)["count_mae"] == 2
+
+
+def test_counting_takes_the_threshold_at_which_misses_and_false_alarms_cancel():
+    boxes = [[20 * i, 0, 20 * i + 10, 10] for i in range(6)]
+    scores = Truth([sample(boxes[:4], [0] * 4)], CLASSES, 300).score([found(boxes[2:], [0.9, 0.8, 0.3, 0.2], [0] * 4)])
+    accurate, counting = Objective("ap", 4), Objective("count_mae", 4)
+    assert counting.threshold(scores) < 0.2 < 0.3 < accurate.threshold(scores)
+    assert counting.merit(scores) == 1
+    assert counting.reported(counting.merit(scores, floor=0.5)) == pytest.approx(2)
 
 
 @pytest.mark.parametrize(("objects", "cap"), [(3, 300), (240, 300), (241, 400), (2000, 2500)])

@@ -21,7 +21,7 @@ from netwright.runtime.session import open_session
 from netwright.spaces.auto import AutoSpace
 from netwright.spaces.presets import PRESETS
 from netwright.tasks.detect.dense_loss import dense_loss
-from netwright.tasks.detect.graph import detector_graph
+from netwright.tasks.detect.graph import Suppression, detector_graph
 
 SPACE = AutoSpace(Statistics(aspect=1.6, image_side=96, small=0.1, large=0.3, longest=0.4), 10**5)
 BUILDER = Builder(3)
@@ -62,9 +62,9 @@ def test_every_parameter_of_a_sampled_network_gets_a_gradient(seed):
 def test_the_export_agrees_with_torch_on_a_batch(seed):
     torch.manual_seed(seed)
     architecture = SPACE.sample(SPACE.seeds()[seed], "structure", random.Random(seed)).replace(size=(104, 72))
-    network = BUILDER.build(architecture)
+    network = BUILDER.build(architecture.replace(head=architecture.head.replace(soft_iou=bool(seed % 2))))
     images = torch.randint(0, 256, (3, 72, 104, 3), dtype=torch.uint8)
-    graph = detector_graph(network, 3, cap=50)
+    graph = detector_graph(network, 3, 50, Suppression("em-merger" if seed in (1, 2) else "nms"))
     with torch.no_grad():
         for level in network.head.levels.values():
             level.each_class["weight"].normal_(std=0.03)

@@ -66,7 +66,7 @@ def test_the_stopwatch_cancels_drift(monkeypatch):
             Machine.now += self.seconds * Machine.slowness
 
     monkeypatch.setattr(timing, "time", type("Clock", (), {"perf_counter": staticmethod(lambda: Machine.now)}))
-    stopwatch, frames = timing.Stopwatch(), [{None: None}]
-    assert stopwatch.measure_ms(Session(0.002), frames, 3) == pytest.approx(2)
+    stopwatch = timing.Stopwatch()
+    assert stopwatch.measure_ms([Session(0.002).run], 3) == pytest.approx(2)
     Machine.slowness = 1.5
-    assert stopwatch.measure_ms(Session(0.001), frames, 3) == pytest.approx(1)
+    assert stopwatch.measure_ms([Session(0.001).run], 3) == pytest.approx(1)

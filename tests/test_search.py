@@ -19,6 +19,7 @@ from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
 from netwright.engine import lab
 from netwright.nets.network import Builder
+from netwright.tasks.detect.graph import Suppression
 from netwright.tasks.detect.task import Detection
 
 
@@ -69,8 +70,10 @@ def test_the_onnx_file_scores_as_the_saved_torch_weights_do(run, shelves):
         architecture = netwright.load(model.path).card.architecture
         network = Builder(3).build(architecture)
         network.load_state_dict(load_file(model.path / "model.safetensors"))
-        (ap,) = task.judge(dataset.split("test")).score(network)
-        assert ap == pytest.approx(netwright.evaluate(model.path, shelves)["ap"], abs=0.002)
+        chosen = netwright.load(model.path).card.thresholds
+        suppression = Suppression(chosen.suppression, chosen.nms_iou, chosen.graph_score)
+        (scores,) = task.judge(dataset.split("test")).compare(network, [suppression])
+        assert scores.ap == pytest.approx(netwright.evaluate(model.path, shelves)["ap"], abs=0.002)
     cache.close()
 
 

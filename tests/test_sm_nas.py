@@ -107,7 +107,7 @@ class MadeUpLab(lab.Lab):
     def train(self, *_):
         pass
 
-    def finish(self, a):
+    def finish(self, a, limit):
         return Finished(b"", b"", self.score(a)[0], None, self.time(a), 1, self.macs(a))
 
 

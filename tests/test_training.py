@@ -36,7 +36,7 @@ def test_boxes_follow_the_pixels_through_augmentation(seed):
     sample = Sample(
         Path("x"), (400, 300), "", np.array([[60, 80, 140, 180]], np.float32), np.zeros(1, int), np.zeros(1, int)
     )
-    batch, placements = crop_batch([pixels] * 8, [sample] * 8, (160, 128), (128, 96), Flips(True, True), rng)
+    batch, placements = crop_batch([pixels] * 8, [sample] * 8, [(160, 120)] * 8, (128, 96), Flips(True, True), rng)
     kept = 0
     for image, placement in zip(batch.numpy(), placements, strict=True):
         (box,), (visible,) = placement.boxes(sample.boxes)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from netwright.api.searching import train as train
     from netwright.core.errors import InputError as InputError
     from netwright.core.errors import NetwrightError as NetwrightError
+    from netwright.nets.merger.merge import em_merge as em_merge
     from netwright.runs.folder import Run as Run
     from netwright.runs.folder import open_run as open_run
     from netwright.runtime.detections import Detections as Detections
@@ -34,6 +35,7 @@ _HOMES = {
     "Run": "runs.folder",
     "demo": "api.searching",
     "describe": "api.inspection",
+    "em_merge": "nets.merger.merge",
     "evaluate": "api.models",
     "inspect": "api.inspection",
     "load": "api.models",

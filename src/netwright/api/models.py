@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from netwright.api.inspection import DataOptions
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
-    """Load a model folder, or the recommended model of a run."""
-    return Model(model_folder(path), threads=threads)
+def load(path: str | os.PathLike[str], *, threads: int | None = None, tiles: str = "auto") -> Model:
+    """Load a model folder, or the recommended model of a run. `tiles` is "auto", "on" or "off"."""
+    return Model(model_folder(path), threads=threads, tiles=tiles)
 
 
 def evaluate(
@@ -40,7 +40,7 @@ def evaluate(
         raise InputError(
             f"The {split} split of {data} has no labelled objects to score against. Choose another --split."
         )
-    cap = model.card.thresholds.max_detections if model.card.thresholds else detection_cap(samples)
+    cap = max(model.card.thresholds.max_detections if model.card.thresholds else 0, detection_cap(samples))
     predictions = model.predict([sample.path for sample in samples], min_score=0)
     scores = Truth(samples, dataset.classes, cap).score(predictions)
     return scores.summary(model.min_score) | {"split": split, "images": len(samples), "notes": len(dataset.notes)}

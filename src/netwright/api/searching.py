@@ -19,7 +19,9 @@ from netwright.data.synthetic import write_shelves
 from netwright.engine.clock import Clock
 from netwright.engine.progress import Progress, Watcher
 from netwright.runs.folder import Run, open_run, require_unused
+from netwright.runtime.model import TILES
 from netwright.runtime.session import default_threads, usable_cores
+from netwright.tasks.detect.metrics import METRICS
 
 if TYPE_CHECKING:
     from netwright.spaces.base import Space
@@ -28,6 +30,7 @@ PathLike = str | os.PathLike[str]
 SPACES = ("auto", "sm-nas")
 MODULAR_WEIGHTS = ("inherit", "scratch")
 STRATEGIES = ("auto", "evolution", "random")
+SUPPRESSIONS = ("auto", "nms", "em-merger")
 FLIPS = {
     "auto": None,
     "none": (False, False),
@@ -43,6 +46,9 @@ class RunOptions(DataOptions, total=False):
     seed: int
     pretrained: bool
     flips: str  # a key of FLIPS
+    metric: str  # "ap" or "count_mae"
+    suppression: str  # "auto", "nms" or "em-merger"
+    tiles: str  # "auto", "on" or "off"
     progress: Watcher | None
 
 
@@ -69,10 +75,10 @@ def search(
         raise InputError("--modular-weights belongs to --space sm-nas.")
     scratch = choose("--modular-weights", modular_weights or MODULAR_WEIGHTS[0], MODULAR_WEIGHTS) == "scratch"
 
-    def sm_nas_space(statistics: Statistics, capacity: float) -> "Space":
+    def sm_nas_space(statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
         from netwright.spaces.sm_nas import SmNasSpace
 
-        return SmNasSpace(statistics, capacity, scratch=scratch)
+        return SmNasSpace(statistics, capacity, scratch=scratch, tiles=tiles)
 
     make_space = {"auto": _auto_space, "sm-nas": sm_nas_space}[space]
     return _run(
@@ -94,10 +100,10 @@ def train(
     with clock.spending("setup"):
         architecture = resolve_architecture(arch, size)
 
-    def fixed_space(statistics: Statistics, capacity: float) -> "Space":
+    def fixed_space(statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
         from netwright.spaces.fixed import FixedSpace
 
-        return FixedSpace(architecture)
+        return FixedSpace(architecture, statistics, tiles=tiles)
 
     return _run(Path(data), _folder(out, Path(data).resolve().stem), clock, fixed_space, options)
 
@@ -114,10 +120,10 @@ def demo(*, budget: str | float = "2m", out: PathLike | None = None, **options: 
     return run
 
 
-def _auto_space(statistics: Statistics, capacity: float) -> "Space":
+def _auto_space(statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
     from netwright.spaces.auto import AutoSpace
 
-    return AutoSpace(statistics, capacity)
+    return AutoSpace(statistics, capacity, tiles=tiles)
 
 
 def _clock(budget: str | float) -> Clock:
@@ -137,7 +143,7 @@ def _run(
     data: Path,
     out: Path,
     clock: Clock,
-    make_space: Callable[[Statistics, float], "Space"],
+    make_space: Callable[[Statistics, float, bool | None], "Space"],
     options: RunOptions,
     strategy: str = "auto",
     limit: float = math.inf,
@@ -146,6 +152,9 @@ def _run(
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     flips = FLIPS[choose("--flips", options.get("flips", "auto"), FLIPS)]
+    tiles = TILES[choose("--tiles", options.get("tiles", "auto"), TILES)]
+    metric = choose("--metric", options.get("metric", METRICS[0]), METRICS)
+    suppression = choose("--suppression", options.get("suppression", "auto"), SUPPRESSIONS)
     threads, seed, watcher = options.get("threads"), options.get("seed", 0), options.get("progress") or (lambda _: None)
     if threads is not None and threads < 1:
         raise InputError(f"--threads should be at least 1, not {threads}.")
@@ -168,7 +177,9 @@ def _run(
 
     settings = assembly.Settings(
         out=out,
-        make_space=make_space,
+        make_space=lambda statistics, capacity: make_space(statistics, capacity, tiles),
+        metric=metric,
+        suppression=suppression,
         make_strategy=RandomSearch if strategy == "random" else Evolution,
         limit=Limit(limit),
         trials=trials,

@@ -39,6 +39,9 @@ Threads = Annotated[
 Seed = Annotated[int, Option(help="Seeds weights, augmentation and proposals.")]
 Pretrained = Annotated[bool, Option(help="Start from ImageNet weights, downloaded once from huggingface.co.")]
 Flips = Annotated[str, Option(help="auto, none, horizontal, vertical or both. auto measures which are safe.")]
+Metric = Annotated[str, Option(help="ap or count_mae: what models and their thresholds are chosen by.")]
+Suppression = Annotated[str, Option(help="auto, nms or em-merger. auto chooses for each model on validation data.")]
+Tiles = Annotated[str, Option(help="auto, on or off. auto cuts images into tiles where resizing would erase objects.")]
 _ARCH_HELP = "A preset, an architecture JSON file, a model folder or a run."
 
 
@@ -84,6 +87,9 @@ def search(
     task: Task = None,
     label_frame: LabelFrame = None,
     group_by: GroupBy = None,
+    metric: Metric = "ap",
+    suppression: Suppression = "auto",
+    tiles: Tiles = "auto",
     flips: Flips = "auto",
     device: Device = "auto",
     threads: Threads = None,
@@ -105,6 +111,9 @@ def train(
     task: Task = None,
     label_frame: LabelFrame = None,
     group_by: GroupBy = None,
+    metric: Metric = "ap",
+    suppression: Suppression = "auto",
+    tiles: Tiles = "auto",
     flips: Flips = "auto",
     device: Device = "auto",
     threads: Threads = None,
@@ -121,12 +130,20 @@ def predict(
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, or folders of them.")],
     out: Annotated[Path | None, Option(help="Save pictures with the boxes drawn in this folder.")] = None,
     min_score: Annotated[float | None, Option(help="Instead of the threshold chosen on validation data.")] = None,
+    heat_map: Annotated[bool, Option("--heat-map", help="Draw the mixture of Gaussians in place of boxes.")] = False,
+    csv: Annotated[Path | None, Option(help="Save each image's counts in this file.")] = None,
+    coco: Annotated[Path | None, Option(help="Save the detections in this file, as COCO results.")] = None,
+    image_ids: Annotated[
+        Path | None, Option(help="A COCO file with the ids for --coco. By default, file stems.")
+    ] = None,
+    tiles: Tiles = "auto",
     as_json: Json = False,
 ) -> None:
     """Run a model on images."""
     from netwright.cli import predicting
 
-    predicting.predict(netwright.load(model), inputs, out, min_score, as_json)
+    wanted = predicting.Wanted(as_json, out, heat_map, csv, coco, image_ids)
+    predicting.predict(netwright.load(model, tiles=tiles), inputs, min_score, wanted)
 
 
 @app.command("eval")
@@ -138,13 +155,20 @@ def evaluate(
     task: Task = None,
     label_frame: LabelFrame = None,
     group_by: GroupBy = None,
+    tiles: Tiles = "auto",
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled images."""
     from netwright.cli.output import show_fields
 
     scores = netwright.evaluate(
-        model, data, split=split, format=format, task=task, label_frame=label_frame, group_by=group_by
+        netwright.load(model, tiles=tiles),
+        data,
+        split=split,
+        format=format,
+        task=task,
+        label_frame=label_frame,
+        group_by=group_by,
     )
     _print(scores, as_json, show_fields)
 

@@ -53,7 +53,10 @@ def show_front(run: "Run", data: Path, images: Path | None = None) -> None:
         for model in run.models
     ]
     _show(table(("  model", f">val {run.metric.upper()}", ">ms", ">params", "architecture"), rows))
-    print("\n* recommended: the fastest within 1% of the best score")
+    print(
+        "\n* recommended: the fastest within 1% of the best score"
+        + ", as a share of the mean count" * (run.metric == "count_mae")
+    )
     if order := run.order:
         print(f"Partial order: {order.summary}")
     print(f"Report: {printable(str(run.path / 'report.html'))}\n\nNext:")

@@ -6,28 +6,63 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from netwright.cli import tables
 from netwright.cli.output import printable
 from netwright.core.errors import InputError
+from netwright.core.files import write_text
 from netwright.core.folders import is_image, list_files
 from netwright.core.images import UnreadableImageError
 from netwright.runtime.detections import Detections
-from netwright.runtime.drawing import draw
+from netwright.runtime.drawing import draw, draw_heat
 from netwright.runtime.model import Model
 
 
-def predict(model: Model, inputs: Sequence[str], out: Path | None, min_score: float | None, as_json: bool) -> None:
+class Wanted(NamedTuple):
+    as_json: bool
+    out: Path | None
+    heat_map: bool
+    csv: Path | None
+    coco: Path | None
+    image_ids: Path | None
+
+
+def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted: Wanted) -> None:
     images = _expand(inputs)
-    pictures = _picture_paths(images, out) if out else None
+    _check(wanted)
+    pictures = _picture_paths(images, wanted.out) if wanted.out else None
+    ids = tables.image_ids(images, wanted.image_ids) if wanted.coco else {}
+    results = []
     for i, found in _results(model, images, set(inputs), min_score):
-        if as_json:
+        if wanted.csv or wanted.coco:
+            results.append((images[i], found))
+        if wanted.as_json:
             print(json.dumps({"image": images[i]} | found.to_dict()))
         else:
             counts = ", ".join(f"{count} {label}" for label, count in Counter(found.labels).most_common())
             print(printable(f"{images[i]}: {counts or 'nothing found'}"))
         if pictures:
             pictures[i].parent.mkdir(parents=True, exist_ok=True)
-            draw(model.read(images[i]), found).save(pictures[i], quality=92)
+            (draw_heat if wanted.heat_map else draw)(model.read(images[i]), found).save(pictures[i], quality=92)
+    if wanted.csv:
+        write_text(wanted.csv, tables.counts_csv(results, model.classes))
+    if wanted.coco:
+        write_text(wanted.coco, tables.coco_results(results, ids))
+
+
+def _check(wanted: Wanted) -> None:
+    if wanted.heat_map and not wanted.out:
+        raise InputError("--heat-map needs --out, the folder for the pictures.")
+    if wanted.image_ids and not wanted.coco:
+        raise InputError("--image-ids belongs to --coco.")
+    if wanted.csv and wanted.coco and wanted.csv.resolve() == wanted.coco.resolve():
+        raise InputError("--csv and --coco need different files.")
+    for option, path in (("--csv", wanted.csv), ("--coco", wanted.coco)):
+        if path and path.exists():
+            raise InputError(f"{path} already exists. Choose another {option}, or delete it first.")
+    for path in filter(None, (wanted.csv, wanted.coco)):
+        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _results(

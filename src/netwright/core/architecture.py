@@ -14,6 +14,7 @@ from netwright.core.parts import (
     PyramidNeck,
     RegionHead,
     RetinaHead,
+    Tiling,
     TimmBackbone,
     span,
 )
@@ -35,6 +36,7 @@ class Architecture(Value):
     backbone: Annotated[TimmBackbone | CodedBackbone, _BY_KIND, _usually("timm")]
     neck: Annotated[PyramidNeck | FpnNeck | NoNeck, _BY_KIND, _usually("pyramid")]
     head: Annotated[DenseHead | RetinaHead | RegionHead, _BY_KIND, _usually("dense")]
+    tiling: Tiling | None = None  # none: images are resized whole
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -45,7 +47,17 @@ class Architecture(Value):
             raise ValueError("without fusion, the neck's last level must be the backbone's last stride")
         if self.head.kind == "rcnn" and self.head.proposals.kind == "guided" and neck.width % 4:
             raise ValueError("guided anchoring needs a neck whose width is a multiple of 4")
+        if self.tiling and 2 * self.tiling.overlap > min(self.size):
+            raise ValueError("tiles can overlap by at most half of the input's shorter side")
         return self
+
+    @property
+    def soft_iou(self) -> bool:
+        return getattr(self.head, "soft_iou", False)
+
+    def side(self, image_side: int) -> float:
+        """The longer side of a typical image, as the model sees it."""
+        return self.tiling.zoom * image_side if self.tiling else max(self.size)
 
     @property
     def digest(self) -> str:
@@ -61,5 +73,6 @@ class Architecture(Value):
 
     @property
     def summary(self) -> str:
-        parts = self.backbone.summary, f"{self.size[0]}x{self.size[1]}", self.neck.summary, self.head.summary
+        size = f"{self.size[0]}x{self.size[1]}" + (f" tiles at zoom {self.tiling.zoom:.2g}" if self.tiling else "")
+        parts = self.backbone.summary, size, self.neck.summary, self.head.summary
         return ", ".join(filter(None, parts))

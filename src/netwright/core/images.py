@@ -131,6 +131,10 @@ def fit(image: Image.Image, frame: Size) -> Image.Image:
 def letterbox(image: Image.Image, frame: Size) -> tuple[Pixels, Size]:
     """The image fitted into the top left of a grey frame, as [H, W, 3], and the size that it has there."""
     fitted = fit(image, frame)
+    return padded(fitted, frame), fitted.size
+
+
+def padded(image: Image.Image, frame: Size) -> Pixels:
     canvas = np.full((frame[1], frame[0], 3), PADDING, np.uint8)
-    canvas[: fitted.height, : fitted.width] = np.asarray(fitted)
-    return canvas, fitted.size
+    canvas[: image.height, : image.width] = np.asarray(image)
+    return canvas

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from netwright.core.codes import PATTERN, Code
 from netwright.core.files import Value
+from netwright.core.images import Size, fitted_size
 
 STRIDES = (4, 8, 16, 32)  # of a backbone's stages
 LEVELS = (*STRIDES, 64, 128)
@@ -26,6 +27,20 @@ def span(first: int, last: int) -> tuple[int, ...]:
 
 def _joined(values: tuple[int, ...], mark: str = "/") -> str:
     return mark.join(map(str, values))
+
+
+class Tiling(Value):
+    """Images are scaled by `zoom`, whatever their size, and cut into inputs that share at least `overlap` pixels."""
+
+    zoom: float = Field(ge=0.001, le=64)
+    overlap: int = Field(ge=0)
+
+
+def working_size(image: Size, frame: Size, tiling: Tiling | None) -> Size:
+    """An image's size as a model with the input size `frame` sees it."""
+    if tiling is None:
+        return fitted_size(image, frame)
+    return max(1, round(image[0] * tiling.zoom)), max(1, round(image[1] * tiling.zoom))
 
 
 class TimmBackbone(Value):
@@ -130,10 +145,11 @@ class DenseHead(Value):
     towers: Literal["joint", "split"] = "joint"  # whether classes and boxes share their convolutions
     depth: int = Field(default=0, ge=0, le=8)
     bins: int = Field(default=12, ge=2, le=128)  # a box's side is up to `bins - 1` strides from its cell
+    soft_iou: bool = False
 
     @property
     def summary(self) -> str:
-        return f"{self.towers} head d{self.depth}" if self.depth else ""
+        return ", ".join([f"{self.towers} head d{self.depth}"] * bool(self.depth) + ["soft-iou"] * self.soft_iou)
 
 
 class RetinaHead(Value):
@@ -141,10 +157,11 @@ class RetinaHead(Value):
     width: _Width = 256
     depth: int = Field(default=4, ge=1, le=8)
     scales: _Scales = octaves(4, 3)  # of the anchors, in strides; each comes in three aspect ratios
+    soft_iou: bool = False
 
     @property
     def summary(self) -> str:
-        return f"retina w{self.width}"
+        return f"retina w{self.width}" + ", soft-iou" * self.soft_iou
 
 
 class Proposals(Value):

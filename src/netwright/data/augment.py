@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from netwright.core.images import PADDING, Pixels, Size, fitted_size
+from netwright.core.images import PADDING, Pixels, Size
 from netwright.data.dataset import Sample
 
 _SCALE, _STRETCH = 0.25, 0.1  # half-ranges, in natural logarithms
@@ -40,16 +40,21 @@ class Placement(NamedTuple):
 
 
 def crop_batch(
-    images: Sequence[Pixels], samples: Sequence[Sample], frame: Size, crop: Size, flips: Flips, rng: np.random.Generator
+    images: Sequence[Pixels],
+    samples: Sequence[Sample],
+    sizes: Sequence[Size],
+    crop: Size,
+    flips: Flips,
+    rng: np.random.Generator,
 ) -> tuple[Tensor, list[Placement]]:
-    """[N, H, W, 3] crops of size `crop`, at about the scale that the images have when fitted to `frame`."""
+    """[N, H, W, 3] crops of size `crop`, at about the scale at which the images have `sizes`."""
     batch = np.full((len(images), crop[1], crop[0], 3), PADDING, np.uint8)
     room = np.array(crop)
     placements = []
-    for canvas, pixels, sample in zip(batch, images, samples, strict=True):
+    for canvas, pixels, sample, working in zip(batch, images, samples, sizes, strict=True):
         extent = np.array(pixels.shape[1::-1])
         jitter = np.exp(rng.uniform(-_SCALE, _SCALE) + rng.uniform(-_STRETCH, _STRETCH, 2))
-        scale = jitter * fitted_size(sample.size, frame) / extent
+        scale = jitter * working / extent
         taken = np.rint(room / scale).clip(1, extent).astype(int)
         start = rng.uniform(-_EDGE_BIAS * taken, extent - taken + _EDGE_BIAS * taken)
         if len(sample.boxes) and rng.random() < 0.5:  # make sure of an object, for sets in which they are rare

@@ -1,5 +1,6 @@
 """Decodes each image once."""
 
+import shutil
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,8 @@ class ImageCache:
     """RGB pixels no larger than `max_side`, decoded on first use.
 
     They stay in memory up to `memory` bytes. The rest go to a nameless file in `folder`, which the system removes
-    when the process ends, however it ends. No cache outlives a run, so none can be stale.
+    when the process ends, however it ends. Past half of the free disk, images are decoded again at each use. No
+    cache outlives a run, so none can be stale.
     """
 
     def __init__(
@@ -26,15 +28,18 @@ class ImageCache:
         self._held: dict[Path, Pixels] = {}
         self._spilled: dict[Path, tuple[int, tuple[int, ...]]] = {}  # offset and shape
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._free_disk = shutil.disk_usage(folder or tempfile.gettempdir()).free // 2
 
     def get(self, samples: Sequence[Sample]) -> list[Pixels]:
         """[H, W, 3] arrays, which callers must not change."""
         missing = [p for p in dict.fromkeys(s.path for s in samples) if p not in self._held and p not in self._spilled]
+        fresh = {}
         if missing:
             with ThreadPoolExecutor(min(self._threads, 8)) as pool:
-                for path, pixels in zip(missing, pool.map(self._decode, missing), strict=True):
-                    self._keep(path, pixels)
-        return [self._fetch(sample.path) for sample in samples]
+                fresh = dict(zip(missing, pool.map(self._decode, missing), strict=True))
+        for path, pixels in fresh.items():
+            self._keep(path, pixels)
+        return [fresh[sample.path] if sample.path in fresh else self._fetch(sample.path) for sample in samples]
 
     def close(self) -> None:
         self._held.clear()
@@ -47,15 +52,14 @@ class ImageCache:
         if pixels.nbytes <= self._free:
             self._free -= pixels.nbytes
             self._held[path] = pixels
-        else:
+        elif pixels.nbytes <= self._free_disk:
+            self._free_disk -= pixels.nbytes
             self._spilled[path] = self._file.seek(0, 2), pixels.shape
             self._file.write(pixels.data)
+            self._file.flush()
 
     def _fetch(self, path: Path) -> Pixels:
         if path in self._held:
             return self._held[path]
         offset, shape = self._spilled[path]
-        pixels = np.empty(shape, np.uint8)
-        self._file.seek(offset)
-        self._file.readinto(pixels.data)
-        return pixels
+        return np.memmap(self._file, np.uint8, "r", offset, shape)  # a crop then reads only its own part

@@ -19,6 +19,7 @@ class Statistics:
     large: float  # the 90th percentile of the same
     longest: float  # the 98th percentile of the longer side
     crowd: int = 0  # the most objects in one image
+    largest_side: int = 0  # of any image
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
@@ -33,4 +34,4 @@ class Statistics:
         # Among frames of one area, the median aspect ratio maximises the images' mean log scale.
         aspect = float(np.median(sizes[:, 0] / sizes[:, 1]))
         side, crowd = round(np.quantile(sizes.max(1), 0.75)), max(sample.objects for sample in samples)
-        return cls(aspect, side, float(small), float(large), float(longest), crowd)
+        return cls(aspect, side, float(small), float(large), float(longest), crowd, int(sizes.max()))

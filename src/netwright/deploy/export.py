@@ -10,7 +10,7 @@ from torch import nn
 from netwright.core.images import Size
 from netwright.runtime.session import INPUT
 
-OPSET = 17
+OPSET = 18
 
 
 def export_onnx(graph: nn.Module, size: Size, output_names: Sequence[str]) -> bytes:

@@ -6,16 +6,15 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnxruntime
 
-from netwright.core.images import Pixels
 from netwright.runtime.card import Latency
-from netwright.runtime.session import INPUT
 
 _TURN = 0.008  # seconds for which one model runs before the other
+_LONG_SECONDS = 0.2
 _SLOW_MS = 10  # slower models take fewer turns
 
 
@@ -31,9 +30,9 @@ class Stopwatch:
         self._history: list[float] = []
         self._usual_ms = 0.0
 
-    def measure_ms(self, session: onnxruntime.InferenceSession, frames: Sequence[Pixels], turns: int) -> float:
-        """The time of one call. `frames` should be real images, because suppression's time depends on them."""
-        job = _Job(session, frames)
+    def measure_ms(self, calls: Sequence[Callable[[], object]], turns: int) -> float:
+        """The time of one of `calls`. They should run real images, because suppression's time depends on them."""
+        job = _Job(calls)
         first_ms = job.turn()  # warms it up, and outlasts the spinning of torch's idle threads
         turns = math.ceil(turns * min(1, _SLOW_MS / first_ms))
         if self._yardstick is None:
@@ -51,22 +50,25 @@ class Stopwatch:
 
 
 class _Job:
-    def __init__(self, session: onnxruntime.InferenceSession, frames: Sequence[Pixels]) -> None:
-        self._session, self._feeds = session, itertools.cycle([{INPUT: frame[None]} for frame in frames])
+    def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
+        self._calls = itertools.cycle(calls)
 
     def turn(self) -> float:
         """Median milliseconds. The first call only refills the processor's caches."""
         times: list[float] = []
-        while len(times) < 3 or sum(times) < _TURN:
-            feed = next(self._feeds)
+        while len(times) < (3 if sum(times) < _LONG_SECONDS else 2) or sum(times) < _TURN:
+            call = next(self._calls)
             start = time.perf_counter()
-            self._session.run(None, feed)
+            call()
             times.append(time.perf_counter() - start)
         return 1000 * statistics.median(times[1:])
 
 
-def describe_latency(ms: float, threads: int) -> Latency:
+def describe_latency(ms: float, threads: int, *, tiled: bool) -> Latency:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*:\s*(.+)", info.read_text()) if info.exists() else None
     hardware = f"{named[1] if named else platform.processor()} ({platform.machine()})".strip()
-    return Latency(ms=ms, hardware=hardware, runtime=f"ONNX Runtime {onnxruntime.__version__}, CPU", threads=threads)
+    latency = Latency(ms=ms, hardware=hardware, runtime=f"ONNX Runtime {onnxruntime.__version__}, CPU", threads=threads)
+    return (
+        latency.replace(covers="one whole image, from its tiles' uint8 pixels to joined outputs") if tiled else latency
+    )

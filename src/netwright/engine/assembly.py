@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError
+from netwright.core.parts import working_size
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Dataset, Note, Sample
@@ -36,6 +38,7 @@ from netwright.training import machine
 from netwright.training.trainer import Trainer
 
 _LEAST_SECONDS, _LEAST_PASSES = 6.0, 200  # a few steps, one score and one export: fixed, and in calls of the model
+_WHOLE_PASSES = 10  # over all tiles of an image
 _CACHE_MARGIN = 1.25  # room for augmentation to zoom in
 _ERASED = 2  # pixels
 
@@ -46,6 +49,8 @@ class Settings:
     make_space: Callable[[Statistics, float], Space]  # from the data's statistics and the budget's capacity
     make_strategy: Callable[[Space, int], Strategy]  # from the space and the seed
     limit: Limit
+    metric: str
+    suppression: str
     trials: int | None
     flips: Flips | None  # None: measure which are safe
     device: torch.device
@@ -72,7 +77,14 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
         )
         with closing(cache):
             with clock.spending("setup"):
-                task = Detection(dataset, statistics, cache, plan.least_crop)
+                task = Detection(
+                    dataset,
+                    statistics,
+                    cache,
+                    plan.least_crop,
+                    metric=settings.metric,
+                    suppression=settings.suppression,
+                )
                 lab = Lab(
                     task=task,
                     builder=Builder(len(dataset.classes), weights, settings.seed),
@@ -83,10 +95,11 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
                     clock=clock,
                 )
             seeds = settings.limit.fit_seeds(space, lab.time)
-            _require_time(clock, max(seeds.values()))
-            lab.choose_validation(max(seeds.values()))
+            slowest = max(seeds, key=seeds.__getitem__)
+            _require_time(clock, seeds[slowest], lab.tiles(slowest))
+            lab.choose_validation(slowest, seeds[slowest])
             store = claim(settings.out)
-            notes = dataset.notes + _erased_objects(dataset, max(max(seed.size) for seed in seeds))
+            notes = dataset.notes + _erased_objects(dataset, slowest)
             store.set_facts(
                 data=dataset.path.resolve().name,
                 images={name: len(samples) for name, samples in dataset.splits.items()},
@@ -101,6 +114,8 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
             ledger = Ledger(store, lab, clock, watcher, settings.trials)
             for note in notes[len(dataset.notes) :]:
                 ledger.say(f"{note.file} {note.message}")
+            if slowest.tiling:
+                ledger.say(f"predicting in tiles, about {lab.tiles(slowest)} for an image; latency is for all of them")
             means = Means(
                 make_strategy=lambda: settings.make_strategy(space, settings.seed),
                 lab=lab,
@@ -115,7 +130,7 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
             search.run(seeds)
             front = finish_all(lab, ledger, space, settings.limit, clock, search.finishing_seconds)
             store.set_facts(flips=lab.flips._asdict(), order=search.order.model_dump())
-            write_front(settings.out, front, dataset, task.metric, lab, ledger, clock)
+            write_front(settings.out, front, dataset, statistics, task.metric, lab, ledger, clock)
     write_report(settings.out)
 
 
@@ -123,8 +138,8 @@ def _procedure(space: Space, means: Means) -> Procedure[Any]:
     return SeparateTrials(space, means) if isinstance(space, PublishedSpace) else SharedRounds(space, means)
 
 
-def _require_time(clock: Clock, latency_ms: float) -> None:
-    work = _LEAST_SECONDS + _LEAST_PASSES * latency_ms / 1000
+def _require_time(clock: Clock, latency_ms: float, tiles: int) -> None:
+    work = _LEAST_SECONDS + (_LEAST_PASSES / tiles + _WHOLE_PASSES * (tiles > 1)) * latency_ms / 1000
     if clock.remaining < work:
         raise InputError(
             f"--budget {clock.budget:g}s is too short: setting up took {clock.elapsed:.0f} s on this machine. "
@@ -147,8 +162,13 @@ def _weights(space: Space, clock: Clock, watcher: Watcher) -> dict[str, Path]:
         return {family: fetch_weights(family) for family in families}
 
 
-def _erased_objects(dataset: Dataset, side: int) -> list[Note]:
-    sizes = [(s.boxes[:, 2:] - s.boxes[:, :2]).min(1) * side / max(s.size) for s in dataset.split("train")]
+def _erased_objects(dataset: Dataset, architecture: Architecture) -> list[Note]:
+    sizes = [
+        (s.boxes[:, 2:] - s.boxes[:, :2]).min(1)
+        * working_size(s.size, architecture.size, architecture.tiling)[0]
+        / s.size[0]
+        for s in dataset.split("train")
+    ]
     count, total = sum(int((each < _ERASED).sum()) for each in sizes), sum(map(len, sizes))
-    message = f"has {count} of {total} training boxes under {_ERASED} pixels wide at a {side}-pixel input"
+    message = f"has {count} of {total} training boxes under {_ERASED} pixels wide at the first guess's scale"
     return [Note("tiny", str(dataset.path), message)] if count else []

@@ -4,8 +4,10 @@ from pathlib import Path
 
 from netwright.core.architecture import Architecture
 from netwright.core.errors import NetwrightError
+from netwright.core.images import fitted_size
 from netwright.core.pareto import Point, ranks
 from netwright.data.dataset import Dataset
+from netwright.data.statistics import Statistics
 from netwright.deploy.timing import describe_latency
 from netwright.engine.clock import Clock
 from netwright.engine.gaps import SPAN, fill_gap
@@ -13,8 +15,9 @@ from netwright.engine.lab import CandidateError, Finished, Lab
 from netwright.engine.ledger import Candidate, Ledger
 from netwright.engine.limit import Limit
 from netwright.runs.folder import FRONT, MODELS, Entry, Front
-from netwright.runtime.card import CARD, GRAPH, WEIGHTS, Card, Resize
+from netwright.runtime.card import CARD, GRAPH, WEIGHTS, Card, LargeImages, Resize
 from netwright.spaces.base import Space
+from netwright.spaces.sizing import Sizer, frame
 
 _AS_GOOD = 0.99  # the recommended model is the fastest with this share of the best score
 _LEAST_FRONT = 5
@@ -45,7 +48,7 @@ def finish_all(
             continue
         start = clock.elapsed
         try:
-            model = lab.finish(candidate.architecture)
+            model = lab.finish(candidate.architecture, limit.ms)
         except CandidateError as error:
             ledger.record(candidate, "failed", str(error))
             continue
@@ -86,10 +89,22 @@ def _front(finished: dict[Candidate, Finished]) -> list[Candidate]:
     return sorted(front, key=points.__getitem__)
 
 
+def _large_images(architecture: Architecture, statistics: Statistics) -> LargeImages | None:
+    if architecture.tiling:
+        return None
+    side = max(fitted_size(frame(statistics.image_side, statistics.aspect), architecture.size))
+    return LargeImages(
+        least_side=2 * statistics.largest_side,
+        tiling=Sizer(statistics, tiled=True).tiling(side, architecture.size),
+        object_sides=(0.7 * statistics.small * side, 1.4 * statistics.large * side),
+    )
+
+
 def write_front(
     folder: Path,
     front: dict[Candidate, Finished],
     dataset: Dataset,
+    statistics: Statistics,
     metric: str,
     lab: Lab,
     ledger: Ledger,
@@ -112,19 +127,26 @@ def write_front(
             input_size=architecture.size,
             resize=Resize(pixel_range=dataset.pixel_range),
             thresholds=model.thresholds,
+            large_images=_large_images(architecture, statistics),
             metric=metric,
-            score=model.score,
+            score=lab.reported(model.score),
             validation_images=len(lab.validation),
-            latency=describe_latency(model.latency_ms, lab.timing_threads),
+            latency=describe_latency(model.latency_ms, lab.timing_threads, tiled=bool(architecture.tiling)),
             params=model.params,
             macs=model.macs,
         ).write(home / CARD)
-        figures = {"score": model.score, "latency_ms": model.latency_ms, "params": model.params, "macs": model.macs}
+        figures = {
+            "score": lab.reported(model.score),
+            "latency_ms": model.latency_ms,
+            "params": model.params,
+            "macs": model.macs,
+        }
         entries.append(
             Entry.model_validate({"name": name, "path": f"{MODELS}/{name}", "summary": architecture.summary} | figures)
         )
         ledger.record(candidate, "delivered", f"on the front as {name}", final_score=model.score)
-    recommended = next(entry for entry in entries if entry.score >= _AS_GOOD * entries[-1].score)
+    merits = [model.score for model in front.values()]
+    recommended = next(entry for entry, merit in zip(entries, merits, strict=True) if merit >= _AS_GOOD * merits[-1])
     Front(
         task=dataset.task,
         metric=metric,

@@ -1,6 +1,9 @@
 """Does the work on candidates. It takes and returns plain values, and decides and records nothing."""
 
 import copy
+import functools
+import itertools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,12 +12,11 @@ from dataclasses import dataclass
 
 import safetensors.torch
 import torch
-from onnxruntime import InferenceSession
 from PIL import Image
 
 from netwright.core.architecture import Architecture
 from netwright.core.errors import NetwrightError
-from netwright.core.images import letterbox
+from netwright.core.images import Pixels
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
@@ -26,12 +28,13 @@ from netwright.nets.remap import remap
 from netwright.nets.standardising import fold_standardisation
 from netwright.runtime.card import Thresholds
 from netwright.runtime.session import INPUT, open_session
-from netwright.tasks.base import Task
+from netwright.runtime.tiles import Layout
+from netwright.tasks.base import Infer, Task
 from netwright.training.sharing import SharedWeights
 from netwright.training.trainer import Learner, Schedule, Trainer
 
 _PROXY_BATCHES, _FINAL_BATCHES = 4, 12  # over which BatchNorm statistics are measured
-_FEWEST_IMAGES = 16  # for timing and for any score
+_FEWEST_INPUTS = 16  # images or tiles, for timing and for any score
 # Shares of the budget, at most: to decode validation images, and for one final score, proxy score or BatchNorm pass.
 _DECODING_SHARE, _FINAL_SHARE, _PROXY_SHARE, _SETTLING_SHARE = 0.08, 0.03, 0.004, 0.01
 
@@ -67,6 +70,7 @@ class Lab:
     ) -> None:
         self._task, self._builder, self._trainer, self._cache, self._clock = task, builder, trainer, cache, clock
         self.validation, self.timing_threads = validation, timing_threads
+        self._typical = sorted(validation, key=lambda sample: math.prod(sample.size))[len(validation) // 2]
         self._weights: dict[str, SharedWeights] = defaultdict(SharedWeights)
         self._own_weights: dict[Architecture, SharedWeights] = {}  # of those that do not use their family's
         self._checkpoints: dict[Architecture, dict[str, torch.Tensor]] = {}
@@ -74,33 +78,38 @@ class Lab:
         self.flips = Flips()
         self.stopwatch = Stopwatch()
 
-    def choose_validation(self, latency_ms: float) -> None:
+    def choose_validation(self, architecture: Architecture, latency_ms: float) -> None:
         """Keep as many validation images as the budget can decode and score with models of about this latency."""
         budget, samples = self._clock.budget, self.validation
+        fewest = math.ceil(_FEWEST_INPUTS / self.tiles(architecture))
         affordable = 1000 * budget / latency_ms
-        most = max(_FEWEST_IMAGES, min(round(_FINAL_SHARE * affordable), max(300, round(budget))))
+        most = max(fewest, min(round(_FINAL_SHARE * affordable), max(300, round(budget))))
         until, count = time.monotonic() + _DECODING_SHARE * budget, 0
         with self._clock.spending("reading"):
             while count < min(most, len(samples)) and (not count or time.monotonic() < until):
-                count += len(self._cache.get(samples[count : min(count + _FEWEST_IMAGES, most)]))
+                count += len(self._cache.get(samples[count : min(count + fewest, most)]))
             self.validation = samples[:count]
             self.proxy_images = min(
-                count, max(_FEWEST_IMAGES, min(round(_PROXY_SHARE * affordable), max(40, round(budget / 2.5))))
+                count, max(fewest, min(round(_PROXY_SHARE * affordable), max(40, round(budget / 2.5))))
             )
             self._proxy_judge = self._task.judge(samples[: self.proxy_images])
             self._final_judge = self._task.judge(self.validation)
 
+    def tiles(self, architecture: Architecture) -> int:
+        """Of a typical validation image."""
+        return len(Layout.of(self._typical.size, architecture.size, architecture.tiling).tiles)
+
     def time(self, architecture: Architecture, *, trained: bool = False) -> float:
-        """Milliseconds in ONNX Runtime. An untrained network finds nothing, so its suppression takes no time."""
+        """Milliseconds in ONNX Runtime, for one tile times their number. An untrained network finds nothing, so its
+        suppression takes no time."""
         with _failing_as("timing"):
             with self._clock.spending("timing"):
                 network = self._settled(architecture, _PROXY_BATCHES) if trained else self._builder.build(architecture)
-            _, session = self._export(network)
-            return self._measure(session, architecture, turns=3)
+            return self._measure(self._export(network, None)[1], architecture, turns=3)
 
     def macs(self, architecture: Architecture) -> int:
         with self._clock.spending("timing"):
-            return count_macs(self._builder.build(architecture))
+            return count_macs(self._builder.build(architecture)) * self.tiles(architecture)
 
     def checkpoint(self, architectures: Sequence[Architecture]) -> None:
         """Keep these candidates' weights as they are now, in place of any kept before."""
@@ -134,26 +143,32 @@ class Lab:
         with _failing_as("scoring"), self._clock.spending("scoring"):
             return self._proxy_judge.score(self._settled(architecture, _PROXY_BATCHES), mirrors)
 
-    def finish(self, architecture: Architecture) -> Finished:
+    def finish(self, architecture: Architecture, limit_ms: float) -> Finished:
+        """With the best post-processing that keeps within the limit, or else the fastest."""
         with _failing_as("export"):
             with self._clock.spending("scoring"):
                 network = self._settled(architecture, _FINAL_BATCHES)
-            graph, session = self._export(network)
+                choices = self._proxy_judge.tune(network)
+            for choice in choices:
+                graph, infer = self._export(network, choice)
+                latency = (
+                    self._measure_whole(infer, architecture)
+                    if architecture.tiling
+                    else self._measure(infer, architecture, turns=9)
+                )
+                if latency <= limit_ms:
+                    break
             with self._clock.spending("scoring"):
-                score, thresholds = self._final_judge.calibrate(
-                    lambda images: session.run(None, {INPUT: images}), architecture
-                )
-            latency = self._measure(session, architecture, turns=9)
+                score, thresholds = self._final_judge.calibrate(infer, architecture, choice)
             with self._clock.spending("export"):
-                return Finished(
-                    graph,
+                weights, macs = (
                     safetensors.torch.save(_tensors(network)),
-                    score,
-                    thresholds,
-                    latency,
-                    count_params(network),
-                    count_macs(network),
+                    count_macs(network) * self.tiles(architecture),
                 )
+                return Finished(graph, weights, score, thresholds, latency, count_params(network), macs)
+
+    def reported(self, merit: float) -> float:
+        return self._task.reported(merit)
 
     @property
     def total_steps(self) -> int:
@@ -182,19 +197,33 @@ class Lab:
             raise CandidateError(learner.failure)
         return self._trainer.settle(learner, batches, self.flips, _SETTLING_SHARE * self._clock.budget)
 
-    def _export(self, network: Network) -> tuple[bytes, InferenceSession]:
+    def _export(self, network: Network, choice: object) -> tuple[bytes, Infer]:
         with self._clock.spending("export"):
             portable = copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
             fold_standardisation(portable)
-            graph = export_onnx(self._task.graph(portable), network.architecture.size, self._task.output_names)
-            return graph, open_session(graph, self.timing_threads)
+            graph = export_onnx(self._task.graph(portable, choice), network.architecture.size, self._task.output_names)
+            session = open_session(graph, self.timing_threads)
+            return graph, lambda images: session.run(None, {INPUT: images})
 
-    def _measure(self, session: InferenceSession, architecture: Architecture, turns: int) -> float:
+    def _measure(self, infer: Infer, architecture: Architecture, turns: int) -> float:
         """Training, scoring and timing take turns in one thread, so nothing of ours shares the cores with this."""
         with self._clock.spending("timing"):
-            images = self._cache.get(self.validation[:_FEWEST_IMAGES])
-            frames = [letterbox(Image.fromarray(image), architecture.size)[0] for image in images]
-            return self.stopwatch.measure_ms(session, frames, turns)
+            frames = (pixels for sample in self.validation for pixels in self._frames(sample, architecture)[1])
+            calls = [functools.partial(infer, pixels) for pixels in itertools.islice(frames, _FEWEST_INPUTS)]
+            return self.stopwatch.measure_ms(calls, turns) * self.tiles(architecture)
+
+    def _measure_whole(self, infer: Infer, architecture: Architecture) -> float:
+        with self._clock.spending("timing"):
+            layout, stream = self._frames(self._typical, architecture)
+            frames = list(stream)
+            return self.stopwatch.measure_ms([lambda: self._final_judge.assemble(layout, list(map(infer, frames)))], 9)
+
+    def _frames(self, sample: Sample, architecture: Architecture) -> tuple[Layout, Iterator[Pixels]]:
+        layout, image = (
+            Layout.of(sample.size, architecture.size, architecture.tiling),
+            Image.fromarray(self._cache.get([sample])[0]),
+        )
+        return layout, (layout.pixels(image, tile)[None] for tile in layout.tiles)
 
 
 def _tensors(network: Network) -> dict[str, torch.Tensor]:

@@ -17,7 +17,7 @@ class Candidate:
     number: int
     architecture: Architecture
     latency_ms: float = 0.0
-    score: float | None = None  # the latest proxy score
+    score: float | None = None  # the latest proxy merit
 
     @property
     def point(self) -> Point:
@@ -60,6 +60,7 @@ class Ledger:
         proxy_score: float | None = None,
         final_score: float | None = None,
     ) -> None:
+        proxy_score, final_score = self._reported(proxy_score), self._reported(final_score)
         steps, latency = self._lab.steps(candidate.architecture), candidate.latency_ms or None
         event = Event(
             round(self._clock.elapsed, 2), self.round, state, reason, steps, latency, proxy_score, final_score
@@ -85,5 +86,10 @@ class Ledger:
             raise NetwrightError(f"No candidate is left: {self._last_failure}")
 
     def say(self, message: str | None = None) -> None:
-        standings = tuple(Standing(c.number, c.architecture.summary, c.latency_ms, c.score) for c in self.live)
+        standings = tuple(
+            Standing(c.number, c.architecture.summary, c.latency_ms, self._reported(c.score)) for c in self.live
+        )
         self._watcher(Progress(self._clock.elapsed, self._clock.budget, self.stage, standings, message))
+
+    def _reported(self, merit: float | None) -> float | None:
+        return None if merit is None else self._lab.reported(merit)

@@ -24,6 +24,7 @@ from netwright.training.trainer import Schedule
 
 _FLIP_TOLERANCE = 0.8  # a flip is safe if mirrored images keep this share of the score
 _FINAL_LEADER_SHARE = 0.45  # of the steps
+_TUNING_PASSES = 1.5  # what choosing the post-processing costs, in proxy scores
 _CLOSING_SECONDS = 1.5  # for the report, and for Python to exit
 SpaceT = TypeVar("SpaceT", bound=Space)
 
@@ -67,8 +68,9 @@ class Procedure(ABC, Generic[SpaceT]):
 
     @property
     def finishing_seconds(self) -> float:
-        """About what it takes to export, score and time one model."""
-        return 0.4 + self._timing_seconds + self._scoring_seconds * len(self._lab.validation) / self._lab.proxy_images
+        """About what it takes to tune, export, score and time one model."""
+        passes = _TUNING_PASSES + len(self._lab.validation) / self._lab.proxy_images
+        return 0.4 + self._timing_seconds + self._scoring_seconds * passes
 
     @property
     def order(self) -> OrderCount:
@@ -196,9 +198,8 @@ class Procedure(ABC, Generic[SpaceT]):
         self._lab.flips = Flips(*(score >= _FLIP_TOLERANCE * leader.point.score for score in scores))
         self._flips_known = True
         used = " and ".join(name for name, safe in self._lab.flips._asdict().items() if safe) or "no"
-        self._ledger.say(
-            f"using {used} flips: mirrored scores are {scores[0]:.3f} and {scores[1]:.3f} against {leader.score:.3f}"
-        )
+        across, down, upright = (f"{self._lab.reported(each):.3f}" for each in (*scores, leader.point.score))
+        self._ledger.say(f"using {used} flips: mirrored scores are {across} and {down} against {upright}")
 
     def _leader(self) -> Candidate:
         self._leading = next_leader(self._ledger.live, self._leading, self._lab.total_steps)

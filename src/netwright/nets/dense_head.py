@@ -10,14 +10,15 @@ from torch import Tensor, nn
 
 from netwright.core.images import Size
 from netwright.core.parts import DenseHead
-from netwright.nets.layers import Residual, conv_norm
+from netwright.nets.layers import OVERLAP_PRIOR, Residual, conv_norm
 
 _CLASS_GAIN = 3  # class logits have far to travel from their prior, so they take larger steps
 
 
 class Head(nn.Module):
     """For each level, [N, classes + 4 * bins, h, w]: class logits, and then, for the left, top, right and bottom
-    side in turn, logits over its distance from the cell's centre in strides (as in arXiv 2006.04388)."""
+    side in turn, logits over its distance from the cell's centre in strides (as in arXiv 2006.04388).
+    Soft-IoU adds one last channel: the logit of the box's IoU with its object."""
 
     def __init__(self, spec: DenseHead, strides: Sequence[int], width: int, classes: int) -> None:
         super().__init__()
@@ -45,17 +46,18 @@ class _Level(nn.Module):
         self.any_class = _output(width, torch.tensor([-4.5 - math.log(classes)]) / _CLASS_GAIN)
         self.each_class = _output(width, torch.zeros(classes))
         self.sides = _output(width, -0.4 * torch.arange(spec.bins).repeat(4))
+        self.overlap = _output(width, torch.tensor([OVERLAP_PRIOR])) if spec.soft_iou else None
 
     def forward(self, x: Tensor) -> Tensor:
         # A class's logit is its own term plus one for any object, so every example teaches every class where
         # objects are. The weights are summed rather than the outputs, and an export folds them into one layer.
         weight, bias = (_CLASS_GAIN * (self.each_class[key] + self.any_class[key]) for key in ("weight", "bias"))
+        rest = [self.sides] if self.overlap is None else [self.sides, self.overlap]
+        weights, biases = ([each[key] for each in rest] for key in ("weight", "bias"))
         if self.class_tower is None:
-            return torch.conv2d(
-                self.tower(x), torch.cat([weight, self.sides["weight"]]), torch.cat([bias, self.sides["bias"]])
-            )
+            return torch.conv2d(self.tower(x), torch.cat([weight, *weights]), torch.cat([bias, *biases]))
         logits = torch.conv2d(self.class_tower(x), weight, bias)
-        return torch.cat([logits, torch.conv2d(self.tower(x), self.sides["weight"], self.sides["bias"])], 1)
+        return torch.cat([logits, torch.conv2d(self.tower(x), torch.cat(weights), torch.cat(biases))], 1)
 
 
 def _output(width: int, bias: Tensor) -> nn.ParameterDict:

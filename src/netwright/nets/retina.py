@@ -4,11 +4,12 @@ from torch import Tensor, nn
 
 from netwright.core.parts import RetinaHead
 from netwright.nets.anchors import RATIOS, anchors_of, by_anchor
-from netwright.nets.layers import PLAIN_PACE, RARE, output_conv, plain_conv
+from netwright.nets.layers import OVERLAP_PRIOR, PLAIN_PACE, RARE, output_conv, plain_conv
 
 
 class Retina(nn.Module):
-    """Class logits [N, anchors, classes], offsets [N, anchors, 4] and the anchors. All levels share the weights."""
+    """Class logits [N, anchors, classes], offsets [N, anchors, 4] the anchors, and with Soft-IoU its logits
+    [N, anchors, 1]. All levels share the weights."""
 
     pace = 0.4 * PLAIN_PACE  # towers of plain layers bear less still
 
@@ -24,10 +25,14 @@ class Retina(nn.Module):
         self.class_tower, self.box_tower = tower(), tower()
         self.logits = output_conv(spec.width, anchors * classes, 3, bias=RARE)
         self.offsets = output_conv(spec.width, anchors * 4, 3)
+        self.overlap = None
+        if spec.soft_iou:
+            self.overlap = nn.Sequential(tower(), output_conv(spec.width, anchors, 3, bias=OVERLAP_PRIOR))
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         return [
             by_anchor([self.logits(self.class_tower(x)) for x in maps], self._classes),
             by_anchor([self.offsets(self.box_tower(x)) for x in maps], 4),
             anchors_of(maps, self._strides, self._spec.scales),
+            *([by_anchor([self.overlap(x) for x in maps], 1)] if self.overlap else []),
         ]

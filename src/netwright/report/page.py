@@ -32,7 +32,13 @@ class Axis:
     @property
     def ticks(self) -> list[float]:
         logs = (digit * 10.0**power for power in range(-3, 6) for digit in (1, 2, 3, 5, 7))
-        return [tick for tick in (logs if self.log else (i / 20 for i in range(21))) if self.low <= tick <= self.high]
+        step = next(
+            each
+            for each in (digit * 10.0**power for power in range(-2, 9) for digit in (1, 2, 5))
+            if self.high - self.low < 12 * each
+        )
+        steps = (i * step for i in range(max(0, math.ceil(self.low / step)), math.floor(self.high / step) + 1))
+        return [tick for tick in (logs if self.log else steps) if self.low <= tick <= self.high]
 
 
 def write_report(folder: Path) -> None:
@@ -47,6 +53,7 @@ def write_report(folder: Path) -> None:
     ]
     latencies = [model.latency_ms for model in run.models] + [latency for _, latency, _ in others]
     scores = [model.score for model in run.models] + [score for *_, score in others]
+    margin = 0.03 * max(1, *scores)
     limit = facts["max_latency_ms"]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("netwright.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
@@ -58,7 +65,7 @@ def write_report(folder: Path) -> None:
         others=others,
         card=Card.read(run.recommended.path / CARD),
         x=Axis(min(latencies) / 1.2, max(*latencies, limit or 0) * 1.2, 50, 690, log=True),
-        y=Axis(min(scores) - 0.03, max(scores) + 0.03, 300, 10),
+        y=Axis(min(scores) - margin, max(scores) + margin, 300, 10),
         note_counts=Counter(note["kind"] for note in facts["notes"]),
         most_notes=_MOST_NOTES,
     )

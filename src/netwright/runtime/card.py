@@ -5,6 +5,7 @@ from typing import Literal
 from netwright.core.architecture import Architecture
 from netwright.core.files import Value
 from netwright.core.images import PADDING, PixelRange, Size
+from netwright.core.parts import Tiling
 
 CARD, GRAPH, WEIGHTS = "model.json", "model.onnx", "model.safetensors"
 
@@ -21,9 +22,18 @@ class Resize(Value):
 
 class Thresholds(Value):
     min_score: float  # chosen on validation data, and applied by `predict`
-    graph_score: float  # the other three are fixed inside model.onnx
-    nms_iou: float
+    graph_score: float  # the others are fixed inside model.onnx
+    nms_iou: float  # of two boxes that overlap more, either method drops the weaker
     max_detections: int  # for each image and class
+    suppression: Literal["nms", "em-merger"] = "nms"
+
+
+class LargeImages(Value):
+    """What a model that resizes images whole does with one far larger than any that it trained on."""
+
+    least_side: int  # from which it considers tiles
+    tiling: Tiling  # that keeps the scale of its training images
+    object_sides: tuple[float, float]  # the range of sizes that it trained on, in the input's pixels
 
 
 class Latency(Value):
@@ -44,6 +54,7 @@ class Card(Value):
     input_size: Size
     resize: Resize
     thresholds: Thresholds | None = None
+    large_images: LargeImages | None = None
     metric: str
     score: float
     validation_images: int

@@ -25,19 +25,17 @@ class Detections:
         cls,
         outputs: Sequence[NDArray[Any]],
         image_index: int,
-        fitted: Size,
-        original: Size,
+        visible: Size,
         classes: Sequence[str],
         class_ids: Sequence[int | str],
     ) -> Self:
-        """One image's rows of the graph's outputs, taken back from the letterbox to the original."""
+        """One image's rows of the graph's outputs, cut to the part of the input that the image fills."""
         boxes, scores, labels, images = outputs
-        limits = np.array(original * 2, np.float32)
         rows = np.flatnonzero(images == image_index)
         rows = rows[np.argsort(-scores[rows], kind="stable")]
-        boxes = (boxes[rows] * (limits / np.array(fitted * 2, np.float32))).clip(0, limits)
-        visible = (boxes[:, 2:] > boxes[:, :2]).all(1)  # the others lay in the padding
-        return cls(boxes[visible], scores[rows][visible], labels[rows][visible], classes, class_ids)
+        boxes = boxes[rows].clip(0, np.array(visible * 2, np.float32))
+        seen = (boxes[:, 2:] > boxes[:, :2]).all(1)  # the others lay in the padding
+        return cls(boxes[seen], scores[rows][seen], labels[rows][seen], classes, class_ids)
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -1,27 +1,60 @@
 """Pictures of predictions."""
 
 import colorsys
+from collections import Counter
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from netwright.runtime.detections import Detections
 
 _MOST_CAPTIONS = 40  # more would hide the picture
+_MOST_LEGEND_ROWS = 12
+_HEAT = np.array([(0, 0, 0), (90, 20, 130), (220, 60, 60), (255, 170, 20), (255, 255, 200)])
 
 
 def draw(image: Image.Image, found: Detections) -> Image.Image:
+    """A crowd gets thin lines and one legend in place of captions. In a crowd of one class, each box has its colour."""
     picture = image.copy()
-    pen = ImageDraw.Draw(picture)
-    width = max(1, round(max(image.size) / 400))
-    font = ImageFont.load_default(max(10, 6 * width))
-    for (x1, y1, x2, y2), score, index in reversed(
-        list(zip(found.boxes.tolist(), found.scores, found.indices, strict=True))
-    ):
-        hue = (0.33 + 0.618 * index) % 1  # steps of the golden ratio keep neighbours apart
-        colour = tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.7, 1))
-        pen.rectangle((x1, y1, x2, y2), outline=colour, width=width)
-        if len(found) <= _MOST_CAPTIONS:
-            caption = f"{found.classes[index]} {score:.2f}"
-            pen.rectangle((x1, y1, *pen.textbbox((x1 + 3, y1 + 1), caption, font)[2:]), fill=colour)
-            pen.text((x1 + 2, y1), caption, "black", font)
+    pen, crowded = ImageDraw.Draw(picture), len(found) > _MOST_CAPTIONS
+    scale = max(1, round(max(image.size) / 400))
+    font = ImageFont.load_default(max(10, 6 * scale))
+    sides = (found.boxes[:, 2:] - found.boxes[:, :2]).min(1)
+    width = max(1, min(scale, round(float(np.median(sides)) / 16))) if len(found) else 1
+    one_class = len(set(found.indices)) == 1
+
+    def caption(x: float, y: float, text: str, colour: tuple[int, ...]) -> float:
+        *_, right, bottom = pen.textbbox((x + 3, y + 1), text, font)
+        pen.rectangle((x, y, right, bottom), fill=colour)
+        pen.text((x + 2, y), text, "black", font)
+        return bottom
+
+    for i in reversed(range(len(found))):
+        box, index = found.boxes[i].tolist(), found.indices[i]
+        colour = _colour(i if crowded and one_class else index)
+        pen.rectangle(box, outline=colour, width=width)
+        if not crowded:
+            caption(box[0], box[1], f"{found.classes[index]} {found.scores[i]:.2f}", colour)
+    top = 0.0
+    for index, count in Counter(found.indices.tolist()).most_common(_MOST_LEGEND_ROWS if crowded else 0):
+        top = caption(0, top, f"{count} {found.classes[index]}", (255, 255, 255) if one_class else _colour(index)) + 1
     return picture
+
+
+def draw_heat(image: Image.Image, found: Detections) -> Image.Image:
+    """The mixture over a dimmed picture: for each box, a Gaussian as high as its score and a quarter of it wide."""
+    heat = np.zeros(image.size[::-1], np.float32)
+    for box, score in zip(found.boxes, found.scores, strict=True):
+        centre, deviation = (box[:2] + box[2:]) / 2, np.maximum((box[2:] - box[:2]) / 4, 0.5)
+        low, high = (np.rint(centre + reach * deviation).clip(0, image.size).astype(int) for reach in (-3.5, 3.5))
+        x, y = (np.exp(-0.5 * ((np.arange(low[i], high[i]) + 0.5 - centre[i]) / deviation[i]) ** 2) for i in (0, 1))
+        heat[low[1] : high[1], low[0] : high[0]] += score * np.outer(y, x)
+    levels = Image.fromarray((255 * heat.clip(0, 1, out=heat)).astype(np.uint8))
+    ramp = [np.interp(range(256), np.linspace(0, 255, len(_HEAT)), channel) for channel in _HEAT.T]
+    levels.putpalette(np.column_stack(ramp).astype(np.uint8).tobytes())
+    return Image.blend(image.convert("L").convert("RGB"), levels.convert("RGB"), 0.7)
+
+
+def _colour(number: int) -> tuple[int, ...]:
+    hue = (0.33 + 0.618 * number) % 1  # steps of the golden ratio keep neighbours apart
+    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.7, 1))

@@ -1,31 +1,47 @@
 """A delivered model, ready to predict."""
 
+import functools
+import math
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from PIL import Image
 
-from netwright.core.errors import InputError
-from netwright.core.images import Pixels, Size, letterbox, read_image, scale_to_bytes, to_rgb
+from netwright.core.errors import InputError, choose
+from netwright.core.images import Pixels, read_image, scale_to_bytes, to_rgb
 from netwright.runtime.card import CARD, GRAPH, Card
 from netwright.runtime.detections import Detections
+from netwright.runtime.seams import join
 from netwright.runtime.session import INPUT, open_session, usable_cores
+from netwright.runtime.tiles import Layout, Tile
 
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
-_Prepared = tuple[Pixels, Size, Size]  # the letterbox, the image's size within it, and its original size
+TILES = {"auto": None, "on": True, "off": False}
+_PROBES = 5  # tiles that are looked at before a large image is cut up
+_WITNESSES = 3  # the best detections, by which a view is judged
+
+
+class _Prepared(NamedTuple):
+    whole: tuple[Layout, Pixels] | None  # the image resized into one input
+    tiled: tuple[Layout, Image.Image] | None  # with both, the detections decide
 
 
 class Model:
-    def __init__(self, path: Path, *, threads: int | None = None) -> None:
+    def __init__(self, path: Path, *, threads: int | None = None, tiles: str = "auto") -> None:
         self.path = path
         self.card = Card.read(path / CARD)
+        self._tiles = TILES[choose("--tiles", tiles, TILES)]
+        large = self.card.large_images
+        self._tiling = self.card.architecture.tiling or (large.tiling if large else None)
+        if self._tiles and not self._tiling:
+            raise InputError(f"{path / CARD} does not record the scale of its training images, which --tiles on needs.")
         self._threads = threads or min(self.card.latency.threads, usable_cores())
         try:
             self._session = open_session(path / GRAPH, self._threads)
@@ -81,12 +97,47 @@ class Model:
 
     def _prepare(self, source: Source) -> _Prepared:
         image = self.read(source)
-        return *letterbox(image, self.card.input_size), image.size
+        card, tiles = self.card, self._tiles
+        if tiles is None and not (card.large_images and max(image.size) >= card.large_images.least_side):
+            tiles = card.architecture.tiling is not None
+        whole = Layout.of(image.size, card.input_size, None)
+        return _Prepared(
+            None if tiles else (whole, whole.pixels(image, whole.tiles[0])),
+            None
+            if tiles is False
+            else (Layout.of(image.size, card.input_size, self._tiling), image.copy() if image is source else image),
+        )
 
     def _run(self, prepared: _Prepared, min_score: float | None) -> Detections:
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score should be between 0 and 1, not {min_score}.")
-        pixels, fitted, original = prepared
+        return self._locate(prepared).above(self.min_score if min_score is None else min_score)
+
+    def _locate(self, prepared: _Prepared) -> Detections:
+        """A large image may be a sharper picture of the usual scene, or a wider one. Then the view wins in which the
+        model is surer of objects of the size that it knows."""
+        if prepared.whole:
+            whole, pixels = prepared.whole
+            resized = self._detect(pixels, whole.tiles[0])
+        if not prepared.tiled:
+            return join(whole, [resized])
+        layout, image = prepared.tiled
+        seen = functools.cache(lambda tile: self._detect(layout.pixels(image, tile), tile))
+        if prepared.whole:
+            probes = [layout.tiles[int((i + 0.5) * len(layout.tiles) / _PROBES)] for i in range(_PROBES)]
+            if 0 < self._certainty([resized]) >= self._certainty([seen(tile) for tile in set(probes)]):
+                return join(whole, [resized])
+        return join(layout, [seen(tile) for tile in layout.tiles])
+
+    def _detect(self, pixels: Pixels, tile: Tile) -> Detections:
         outputs = self._session.run(None, {INPUT: pixels[None]})
-        found = Detections.from_outputs(outputs, 0, fitted, original, self.classes, self.card.class_ids)
-        return found.above(self.min_score if min_score is None else min_score)
+        return Detections.from_outputs(outputs, 0, tile.size, self.classes, self.card.class_ids)
+
+    def _certainty(self, views: list[Detections]) -> float:
+        low, high = self.card.large_images.object_sides if self.card.large_images else (0, math.inf)
+        boxes, scores = np.concatenate([each.boxes for each in views]), np.concatenate([each.scores for each in views])
+        sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))
+        sure = scores >= self.min_score
+        usual = (sides >= low) & (sides <= high)
+        best = np.sort(scores[sure & usual])[-_WITNESSES:]
+        return float(best.mean() * usual[sure].mean()) if len(best) else 0.0

@@ -12,7 +12,8 @@ from netwright.core.architecture import Architecture
 from netwright.core.parts import STRIDES, DenseHead, PyramidNeck, TimmBackbone
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
-from netwright.spaces.edits import GRAIN, beside, cut_backbone, frame, other_depths
+from netwright.spaces.edits import beside, cut_backbone, other_depths
+from netwright.spaces.sizing import GRAIN, Sizer, frame
 
 _FAMILIES = ("mobilenetv4", "mobilenetv3", "mobilenetv2", "resnet18", "resnet50")
 _WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
@@ -35,15 +36,20 @@ class AutoSpace:
 
     stages: tuple[str, ...] = ("structure", "modules")
 
-    def __init__(self, statistics: Statistics, capacity: float) -> None:
+    def __init__(self, statistics: Statistics, capacity: float, *, tiles: bool | None = None) -> None:
         self._statistics = statistics
         self._scale = min(max(capacity / 4000, 0.25), 256) ** 0.25  # 1 for five minutes on two cores
         self.sources = [
             name for i, name in enumerate(_FAMILIES) if not i or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
         ]
-        self.max_side = max(frame(min(max(1.5 * statistics.image_side, 96), 768 * self._scale, 2048), 1))
+        self._most_side: float = max(frame(min(max(1.5 * statistics.image_side, 96), 768 * self._scale, 2048), 1))
         wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * self._scale**0.7
-        self._side = min(wanted, max(statistics.image_side, 64), self.max_side / 1.25)
+        self._side = min(wanted, max(statistics.image_side, 64), self._most_side / 1.25)
+        self._sizer = Sizer.of(statistics, self._side, tiles)
+        if self._sizer.tiled:
+            self._side = max(self._side, self._sizer.clear_side)
+            self._most_side = 1.25 * self._side
+        self.max_side = self._sizer.most_side(self._most_side)
 
     def seeds(self) -> list[Architecture]:
         small, large, longest = (
@@ -55,9 +61,9 @@ class AutoSpace:
         width = min(_WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48, 16: 64}[finest] * max(1, self._scale)))
         neck = PyramidNeck(levels=levels, width=width, context=0 if large < 3 * cut else 1 if large < 8 * cut else 2)
         head = DenseHead(bins=min(max(4 * math.ceil(longest / cut / 4 + 0.25), 8), 32))
-        size = frame(self._side, self._statistics.aspect)
+        size = self._sizer.fields(self._side)
         return [
-            Architecture(size=size, backbone=cut_backbone(family, cut), neck=neck, head=head) for family in self.sources
+            Architecture(**size, backbone=cut_backbone(family, cut), neck=neck, head=head) for family in self.sources
         ]
 
     def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
@@ -88,7 +94,7 @@ class AutoSpace:
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
         architecture = cast(_Own, architecture)
-        side, neck, backbone = max(architecture.size), architecture.neck, architecture.backbone
+        side, neck, backbone = self._sizer.side(architecture), architecture.neck, architecture.backbone
         smaller = min(side * math.sqrt(factor), side - GRAIN)
         options = [
             self._resized(architecture, min(side, max(smaller, 96)) / side),
@@ -104,7 +110,16 @@ class AutoSpace:
 
     def precedes(self, a: Architecture, b: Architecture) -> bool:
         def structure(x: _Own) -> tuple[object, ...]:
-            return x.size, x.backbone.family, x.backbone.cut, x.neck.levels, x.neck.fusion, x.head.bins
+            return (
+                x.size,
+                x.tiling,
+                x.soft_iou,
+                x.backbone.family,
+                x.backbone.cut,
+                x.neck.levels,
+                x.neck.fusion,
+                x.head.bins,
+            )
 
         def modules(x: _Own) -> tuple[int, ...]:
             return *x.backbone.depths, x.neck.width, x.neck.context, x.head.depth, x.head.towers == "split"
@@ -115,13 +130,13 @@ class AutoSpace:
         )
 
     def _resized(self, a: _Own, factor: float) -> _Own:
-        return a.replace(size=frame(min(max(max(a.size) * factor, 64), self.max_side), self._statistics.aspect))
+        return a.replace(**self._sizer.fields(min(max(self._sizer.side(a) * factor, 64), self._most_side)))
 
     def _sizes(self, a: _Own) -> list[_Own]:
         return [self._resized(a, factor) for factor in (0.7, 0.84, 1.2)]
 
     def _cuts(self, a: _Own) -> list[_Own]:
-        large = self._statistics.large * max(a.size)  # a shallower cut must still be able to see a whole object
+        large = self._statistics.large * self._sizer.side(a)  # a shallower cut must still be able to see a whole object
         cuts = [2 * a.backbone.cut, *[a.backbone.cut // 2] * (large <= 4 * a.backbone.cut)]
         return [_with_cut(a, cut) for cut in cuts if cut in STRIDES[1:]]
 
@@ -141,7 +156,7 @@ class AutoSpace:
         heads = (
             a.head.replace(towers=towers, depth=d) for towers, d in (("joint", 0), ("joint", depth), ("split", depth))
         )
-        return [a.replace(head=head) for head in heads if head != a.head]
+        return [a.replace(head=head) for head in (*heads, a.head.replace(soft_iou=not a.soft_iou)) if head != a.head]
 
     def _depths(self, a: _Own) -> list[_Own]:
         return [a.replace(backbone=backbone) for backbone in other_depths(a.backbone)]

@@ -8,7 +8,7 @@ from netwright.core.architecture import Architecture
 
 class Space(Protocol):
     stages: tuple[str, ...]  # coarse to fine; each has its own mutations
-    max_side: int  # of any architecture's input
+    max_side: int  # of any image, as any architecture sees it
     sources: list[str]  # the families whose pretrained weights it needs
 
     def seeds(self) -> list[Architecture]:

@@ -1,21 +1,9 @@
 """Small edits of architectures that several spaces make."""
 
-import math
 from collections.abc import Sequence
 
-from netwright.core.architecture import MIN_SIDE
-from netwright.core.images import Size
 from netwright.core.parts import STRIDES, TimmBackbone
 from netwright.nets.families import FAMILIES
-
-GRAIN = 16  # input sides are multiples of this
-
-
-def frame(side: float, aspect: float) -> Size:
-    """The input size with about this longer side that holds images of the given aspect ratio."""
-    longer = max(MIN_SIDE, GRAIN * round(side / GRAIN))
-    shorter = max(MIN_SIDE, GRAIN * math.ceil(longer * min(aspect, 1 / aspect) / GRAIN - 0.1))
-    return (longer, shorter) if aspect >= 1 else (shorter, longer)
 
 
 def beside(value: int, options: Sequence[int]) -> list[int]:

@@ -3,15 +3,24 @@
 import random
 
 from netwright.core.architecture import Architecture
+from netwright.data.statistics import Statistics
+from netwright.spaces.sizing import Sizer
 
 
 class FixedSpace:
     stages: tuple[str, ...] = ()
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, statistics: Statistics, *, tiles: bool | None = None) -> None:
+        """The architecture's input becomes a tile if resizing whole images to it would erase the objects."""
+        sizer = Sizer.of(
+            statistics, max(architecture.size), tiles if tiles is not None or not architecture.tiling else True
+        )
+        if sizer.tiled != bool(architecture.tiling):
+            tiling = sizer.tiling(max(sizer.clear_side, *architecture.size), architecture.size) if sizer.tiled else None
+            architecture = architecture.replace(tiling=tiling)
         self._architecture = architecture
         self.sources = [source] if (source := architecture.backbone.source) else []
-        self.max_side = max(architecture.size)
+        self.max_side = sizer.most_side(sizer.side(architecture))
 
     def seeds(self) -> list[Architecture]:
         return [self._architecture]

@@ -26,7 +26,8 @@ from netwright.core.parts import (
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
 from netwright.spaces.base import Stage
-from netwright.spaces.edits import GRAIN, beside, cut_backbone, frame, other_depths
+from netwright.spaces.edits import beside, cut_backbone, other_depths
+from netwright.spaces.sizing import GRAIN, SMALL_OBJECT, Sizer, frame
 from netwright.spaces.strings import mutate_string
 
 PAPER_CAPACITY = 5e7
@@ -34,7 +35,6 @@ _FAMILIES = ("resnet18", "mobilenetv2", "resnet34", "resnet50", "resnext50", "re
 _SIZES = ((512, 512), (800, 600), (1080, 720), (1333, 800))
 _WIDTHS = (128, 256, 512)
 _STEPS_FOR_A_FAMILY = 1800
-_SMALL_OBJECT = 16  # pixels that the small objects should span in the first guess
 _FC_FACTOR = 4  # a region head's layers are this much wider than a convolution of the same choice
 
 
@@ -61,7 +61,9 @@ class SmNasSpace:
 
     stages: tuple[str, ...] = ("structure", "modules")
 
-    def __init__(self, statistics: Statistics, capacity: float, *, scratch: bool = False) -> None:
+    def __init__(
+        self, statistics: Statistics, capacity: float, *, scratch: bool = False, tiles: bool | None = None
+    ) -> None:
         self._statistics, self._scratch = statistics, scratch
         self._scale = scale = min(1.0, capacity / PAPER_CAPACITY) ** 0.125  # a third for ten minutes on two cores
         self.sources = [
@@ -73,7 +75,8 @@ class SmNasSpace:
             factor = min(scale, max(1.5 * statistics.image_side, 160) / _SIZES[-1][0])
             self._sizes = list(dict.fromkeys(frame(max(64, factor * side), statistics.aspect) for side, _ in _SIZES))
         self._widths = [width >> min(3, round(-math.log2(scale))) for width in _WIDTHS]
-        self.max_side = max(self._sizes[-1])
+        self._sizer = Sizer.of(statistics, max(self._sizes[-1]), tiles)
+        self.max_side = self._sizer.most_side(self._side(self._sizes[-1]))
         trials = min(500, max(3, round(500 * scale**3.8)))
         self.protocol: tuple[Stage, ...] = (
             Stage("structure", "latency", trials, epochs=5, share=0.3, inherits=False),
@@ -91,9 +94,10 @@ class SmNasSpace:
 
     def seeds(self) -> list[Architecture]:
         small, large = self._statistics.small, self._statistics.large
-        size = next((size for size in self._sizes if small * max(size) >= _SMALL_OBJECT), self._sizes[-1])
-        finest = 4 if small * max(size) < 12 else 8 if small * max(size) < 48 else 16
-        cut = 16 if large * max(size) < 160 else 32
+        size = next((size for size in self._sizes if small * self._side(size) >= SMALL_OBJECT), self._sizes[-1])
+        side = self._side(size)
+        finest = 4 if small * side < 12 else 8 if small * side < 48 else 16
+        cut = 16 if large * side < 160 else 32
         guess = Structure(_FAMILIES[0], size, cut, span(finest, cut), "rpn", 1)
         return [self.build(guess), self.build(guess._replace(family=_FAMILIES[1], proposals=None, stages=0))]
 
@@ -120,20 +124,23 @@ class SmNasSpace:
             code = code._replace(layout="-".join(code.stages[: LEVELS.index(cut) + 1]))
             backbone = CodedBackbone(code=str(code), stem="7x7", source=family)
         neck = FpnNeck(levels=levels, width=width) if levels else NoNeck(levels=(cut,), width=width)
-        scales = self._anchor_scales(max(size), strides, fine=proposals != "rpn")
+        scales = self._anchor_scales(self._side(size), strides, fine=proposals != "rpn")
+        tiling = self._sizer.tiling(self._side(size), size) if self._sizer.tiled else None
         if proposals is None:
-            return Architecture(size=size, backbone=backbone, neck=neck, head=RetinaHead(width=width, scales=scales))
+            return Architecture(
+                size=size, backbone=backbone, neck=neck, head=RetinaHead(width=width, scales=scales), tiling=tiling
+            )
+        crowd = min(round(2 * self._statistics.crowd * min(1, 2 * (max(size) / self._side(size)) ** 2)), 20_000)
         count, samples = (1000, 512) if proposals == "rpn" else (300, 256)
         head = RegionHead(
             proposals=Proposals.model_validate(
-                {"kind": proposals, "scales": scales}
-                | {"count": max(round(count * self._scale**2.5), 2 * self._statistics.crowd, 32)}
+                {"kind": proposals, "scales": scales} | {"count": max(round(count * self._scale**2.5), crowd, 32)}
             ),
             stages=stages,
             width=_FC_FACTOR * width,
             samples=max(round(samples * self._scale**2), 48),
         )
-        return Architecture(size=size, backbone=backbone, neck=neck, head=head)
+        return Architecture(size=size, backbone=backbone, neck=neck, head=head, tiling=tiling)
 
     def carry(self, architecture: Architecture) -> Architecture:
         if not self._scratch:
@@ -168,11 +175,11 @@ class SmNasSpace:
         return relative
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
-        side, neck, head = max(architecture.size), architecture.neck, architecture.head
+        side, neck, head = self._sizer.side(architecture), architecture.neck, architecture.head
         smaller = min(side * math.sqrt(factor), side - GRAIN)
 
         def resized(least: int) -> Architecture:
-            return architecture.replace(size=frame(min(side, max(smaller, least)), self._statistics.aspect))
+            return self._sizer.resized(architecture, max(smaller, least)) if side > least else architecture
 
         narrow = architecture.replace(neck=neck.replace(width=min(neck.width, max(16, neck.width // 2))))
         if head.kind != "dense":
@@ -192,7 +199,13 @@ class SmNasSpace:
         alike = Structure.of(a)[1:] == Structure.of(b)[1:] and a.backbone.norm == b.backbone.norm
         return a != b and alike and within and _all_at_most(widths(a), widths(b))
 
-    def _anchor_scales(self, side: int, strides: tuple[int, ...], *, fine: bool) -> tuple[float, ...]:
+    def _side(self, size: Size) -> float:
+        """With tiles, a larger input stands for a larger zoom."""
+        if not self._sizer.tiled:
+            return max(size)
+        return max(1, self._sizer.clear_side / max(self._sizes[-1])) * max(size)
+
+    def _anchor_scales(self, side: float, strides: tuple[int, ...], *, fine: bool) -> tuple[float, ...]:
         """Anchors from the small objects' size on the finest level to the large ones' on the coarsest. `fine` ones
         also fill the octave between two levels."""
         first = min(max(self._statistics.small * side / strides[0], 1), 8)

@@ -14,19 +14,10 @@ from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
 from netwright.nets.network import Network
 from netwright.runtime.card import Thresholds
+from netwright.runtime.tiles import Layout
 
 Infer = Callable[[Pixels], Sequence[NDArray[Any]]]  # a graph, in torch or ONNX Runtime: [N, H, W, 3] to its outputs
 _SCORING_PIXELS = 400_000  # in one batch, so that it stays in a CPU's cache
-
-
-def in_torch(graph: nn.Module) -> Infer:
-    device = next(graph.parameters()).device
-
-    @torch.no_grad()
-    def infer(images: Pixels) -> list[NDArray[Any]]:
-        return [output.cpu().numpy() for output in graph(torch.from_numpy(images).to(device))]
-
-    return infer
 
 
 def batch_size(network: Network) -> int:
@@ -36,13 +27,19 @@ def batch_size(network: Network) -> int:
 
 
 class Judge(Protocol):
-    """Scores models on one fixed list of images."""
+    """Scores models on one fixed list of images. A merit runs from 0 to 1, and higher is better."""
 
     def score(self, network: Network, mirrors: Sequence[Flips] = ...) -> list[float]:
-        """The task's metric, from 0 to 1, in torch, with the images mirrored each way and the results mirrored back."""
+        """The merit in torch, with the images mirrored each way and the results mirrored back."""
 
-    def calibrate(self, infer: Infer, architecture: Architecture) -> tuple[float, Thresholds | None]:
-        """The metric, and the thresholds with which the model should be used."""
+    def tune(self, network: Network) -> Sequence[Any]:
+        """The post-processing that serves the network best, and then any that is faster, for a tight latency limit."""
+
+    def calibrate(self, infer: Infer, architecture: Architecture, choice: Any) -> tuple[float, Thresholds | None]:
+        """The merit of a graph with that post-processing, and the thresholds with which it should be used."""
+
+    def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> object:
+        """One image's result from the outputs for its tiles."""
 
 
 class Task(Protocol):
@@ -62,7 +59,10 @@ class Task(Protocol):
     def loss(self, network: Network, images: Tensor, targets: Any) -> Tensor:
         """The task runs the network itself, since what a second stage trains on depends on the targets."""
 
-    def graph(self, network: Network) -> nn.Module:
-        """The network with its pre- and post-processing."""
+    def graph(self, network: Network, choice: Any = None) -> nn.Module:
+        """The network with its pre-processing, and the post-processing that a judge chose or else the usual one."""
+
+    def reported(self, merit: float) -> float:
+        """The value of the metric."""
 
     def judge(self, samples: Sequence[Sample]) -> Judge: ...

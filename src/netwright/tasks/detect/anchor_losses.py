@@ -9,11 +9,12 @@ from netwright.nets.anchors import Spread, clipped, decode, encode
 from netwright.nets.proposals import Guesses
 from netwright.nets.regions import Regions
 from netwright.tasks.detect.guided_loss import location_loss, shape_loss
+from netwright.tasks.detect.soft_iou import soft_iou_loss
 from netwright.tasks.detect.targets import IGNORED, Targets, match, sample
 
 
 def retina_loss(outputs: list[Tensor], targets: Targets) -> Tensor:
-    logits, offsets, anchors = outputs
+    logits, offsets, anchors, *overlaps = outputs
     matches = match(anchors.expand_as(offsets), targets, 0.5, 0.4, rescue=True)
     image, anchor = (matches >= 0).nonzero(as_tuple=True)
     objects = matches[image, anchor]
@@ -21,7 +22,11 @@ def retina_loss(outputs: list[Tensor], targets: Targets) -> Tensor:
     wanted[image, anchor, targets.labels[objects]] = 1
     class_loss = (sigmoid_focal_loss(logits, wanted).sum(2) * targets.weights(matches)).sum()
     box_loss = (offsets[image, anchor] - encode(targets.boxes[objects], anchors[anchor])).abs().sum(1)
-    return (class_loss + (box_loss * targets.weights(objects)).sum()) / max(1, len(objects))
+    loss = (class_loss + (box_loss * targets.weights(objects)).sum()) / max(1, len(objects))
+    if overlaps:
+        boxes, scores = decode(offsets[image, anchor], anchors[anchor]), logits[image, anchor, targets.labels[objects]]
+        loss = loss + soft_iou_loss(overlaps[0][image, anchor, 0], boxes, targets.boxes[objects], scores.sigmoid())
+    return loss
 
 
 def two_stage_loss(head: Regions, maps: list[Tensor], targets: Targets) -> Tensor:

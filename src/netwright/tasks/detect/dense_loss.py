@@ -14,6 +14,7 @@ from torch.nn import functional
 from netwright.core.images import Size
 from netwright.nets.boxes import iou
 from netwright.nets.dense_head import cell_table, decode_boxes, grid_shapes
+from netwright.tasks.detect.soft_iou import soft_iou_loss
 from netwright.tasks.detect.targets import Targets
 
 _RADIUS = 2
@@ -34,8 +35,8 @@ def dense_loss(maps: list[Tensor], targets: Targets, strides: tuple[int, ...]) -
     classes = len(class_weights)
     cells = cell_table(size, strides, maps[0].device)
     outputs = torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], 1).flatten(0, 1).float()
-    logits = outputs[:, :classes]
-    rows, objects, quality, share = assign(outputs.detach(), classes, cells, size, strides, targets)
+    logits, end = outputs[:, :classes], classes + (outputs.shape[1] - classes) // 4 * 4  # of the sides
+    rows, objects, quality, share = assign(outputs.detach()[:, :end], classes, cells, size, strides, targets)
     labels, boxes = targets.labels[objects], targets.boxes[objects]
 
     wanted = torch.zeros_like(logits).index_put_((rows, labels), quality)
@@ -44,20 +45,25 @@ def dense_loss(maps: list[Tensor], targets: Targets, strides: tuple[int, ...]) -
         counted = targets.counted(cells[:, :2].expand(len(maps[0]), -1, -1))
         class_loss = class_loss * counted.flatten().index_fill_(0, rows, True)
 
-    sides, centres = outputs[rows, classes:], cells[rows % len(cells)]
+    positives = outputs[rows]
+    sides, centres = positives[:, classes:end], cells[rows % len(cells)]
     bins = torch.arange(sides.shape[1] // 4, device=sides.device)
     distances = torch.cat([centres[:, :2] - boxes[:, :2], boxes[:, 2:] - centres[:, :2]], 1) / centres[:, 2:]
     nearest = (1 - (distances.clamp(0, len(bins) - 1)[..., None] - bins).abs()).relu()  # split between two bins
     bins_loss = -(sides.unflatten(1, (4, len(bins))).log_softmax(2) * nearest).sum(2).mean(1)
-    box_loss = 1 - iou(decode_boxes(sides.T, centres).T, boxes, generalised=True)
+    predicted = decode_boxes(sides.T, centres).T
+    box_loss = 1 - iou(predicted, boxes, generalised=True)
     # With many classes, a softmax tells them apart long before the rare positives of the sigmoids do. With few, it
     # only distorts the scores.
     naming = min(1.0, max(0.0, math.log2(classes / 8) / 3)) * functional.cross_entropy(
-        logits[rows], labels, reduction="none"
+        positives[:, :classes], labels, reduction="none"
     )
     # Every object weighs the same here. Weighing by quality would starve those that are not yet found.
     weights = share * class_weights[labels]
     object_loss = (_BOX_WEIGHT * box_loss + _BINS_WEIGHT * bins_loss + naming) @ weights / weights.sum().clamp(min=1e-6)
+    if end < outputs.shape[1]:
+        scores = logits.detach()[rows, labels].sigmoid()
+        object_loss = object_loss + soft_iou_loss(positives[:, end], predicted, boxes, scores)
     return class_loss.sum() / quality.sum().clamp(min=1) + object_loss
 
 

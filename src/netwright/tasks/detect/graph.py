@@ -1,5 +1,8 @@
 """The whole detector as one module, from uint8 pixels to final boxes. It is what is scored and what is exported."""
 
+from abc import ABC, abstractmethod
+from typing import Literal, NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,80 +10,122 @@ from torch.nn import functional
 from netwright.nets.anchors import decode
 from netwright.nets.boxes import iou
 from netwright.nets.dense_head import cell_table, decode_boxes, grid_shapes
+from netwright.nets.merger.merge import em_merge
 from netwright.nets.network import Network, normalise
 from netwright.nets.suppression import suppress
 
-GRAPH_SCORE = 0.02  # lower scores add little AP and much suppression
-NMS_IOU = 0.55
 _VOTE_IOU = 0.6
-
-
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]  # `runtime.detections.OUTPUTS`
 
 
-def detector_graph(network: Network, classes: int, cap: int) -> nn.Module:
-    """A module from [N, H, W, 3] to `Outputs`, with up to `cap` boxes for each image and class."""
-    kind = {"dense": _DenseGraph, "retina": _RetinaGraph, "rcnn": _RegionGraph}[network.architecture.head.kind]
-    return kind(network, classes, cap).eval()
+class Suppression(NamedTuple):
+    method: Literal["nms", "em-merger"] = "nms"
+    overlap: float = 0.55  # of two boxes with a higher IoU, the weaker goes
+    floor: float = 0.02  # lower scores add little AP and much work
 
 
-class _Graph(nn.Module):
-    def __init__(self, network: Network, classes: int, cap: int) -> None:
+class Candidates(NamedTuple):
+    boxes: Tensor  # [N, n, 4]
+    scores: Tensor  # [N, classes, n]
+    overlaps: Tensor | None = None  # [N, 1, n]: Soft-IoU's estimates
+
+
+class DetectorGraph(nn.Module, ABC):
+    """[N, H, W, 3] to `Outputs`, with up to `cap` boxes for each image and class."""
+
+    def __init__(self, network: Network, classes: int, cap: int, suppression: Suppression) -> None:
         super().__init__()
-        self.network, self._classes, self._cap = network, classes, cap
+        self.network, self._classes, self._cap, self._suppression = network, classes, cap, suppression
 
-    def _suppress(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, ...]:
-        return suppress(boxes, scores, cap=self._cap, overlap=NMS_IOU, floor=GRAPH_SCORE).unbind(1)
-
-
-class _RetinaGraph(_Graph):
     def forward(self, images: Tensor) -> Outputs:
-        logits, offsets, anchors = self.network(normalise(images))
-        boxes, scores = decode(offsets, anchors), logits.transpose(1, 2).sigmoid()
-        image, label, anchor = self._suppress(boxes, scores)
-        return boxes[image, anchor], scores[image, label, anchor], label, image
+        return self.select(self.candidates(images), self._suppression)
+
+    @abstractmethod
+    def candidates(self, images: Tensor) -> Candidates: ...
+
+    def select(self, candidates: Candidates, suppression: Suppression) -> Outputs:
+        boxes, scores, overlaps = candidates
+        scores = scores if overlaps is None else scores * overlaps
+        classes, count = int(scores.shape[1]), int(scores.shape[2])
+        if suppression.method == "nms":
+            kept = suppress(boxes, scores, cap=self._cap, overlap=suppression.overlap, floor=suppression.floor)
+            image, label, place = kept.unbind(1)
+            return *self._kept(boxes, scores, image, label, place), label, image
+        found = (scores.reshape(-1) > suppression.floor).nonzero()[:, 0]
+        group = found // count
+        rows = group // classes * count + found % count
+        scores = scores.reshape(-1)[found]
+        weights = scores if overlaps is None else overlaps.reshape(-1)[rows]
+        boxes, scores, group = em_merge(
+            boxes.reshape(-1, 4)[rows], scores, weights, group, overlap=suppression.overlap, cap=self._cap
+        )
+        return boxes, scores, group % classes, group // classes
+
+    def _kept(
+        self, boxes: Tensor, scores: Tensor, image: Tensor, label: Tensor, place: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The boxes and scores that NMS chose."""
+        return boxes[image, place], scores[image, label, place]
 
 
-class _RegionGraph(_Graph):
-    def forward(self, images: Tensor) -> Outputs:
+def detector_graph(network: Network, classes: int, cap: int, suppression: Suppression | None = None) -> DetectorGraph:
+    kinds: dict[str, type[DetectorGraph]] = {"dense": _DenseGraph, "retina": _RetinaGraph, "rcnn": _RegionGraph}
+    return kinds[network.architecture.head.kind](network, classes, cap, suppression or Suppression()).eval()
+
+
+class _RetinaGraph(DetectorGraph):
+    def candidates(self, images: Tensor) -> Candidates:
+        logits, offsets, anchors, *overlaps = self.network(normalise(images))
+        return Candidates(decode(offsets, anchors), *(each.transpose(1, 2).sigmoid() for each in (logits, *overlaps)))
+
+
+class _RegionGraph(DetectorGraph):
+    """Each class has boxes of its own, so each is treated as if it were an image."""
+
+    def candidates(self, images: Tensor) -> Candidates:
         boxes, scores = self.network(normalise(images))
-        # Each class has boxes of its own, so each is suppressed as if it were an image.
         count = int(scores.shape[1])
         boxes = boxes.expand(-1, -1, self._classes, -1).transpose(1, 2).reshape(-1, count, 4)
-        scores = scores.transpose(1, 2).reshape(-1, 1, count)
-        group, _, region = self._suppress(boxes, scores)
-        return boxes[group, region], scores[:, 0][group, region], group % self._classes, group // self._classes
+        return Candidates(boxes, scores.transpose(1, 2).reshape(-1, 1, count))
+
+    def select(self, candidates: Candidates, suppression: Suppression) -> Outputs:
+        boxes, scores, _, group = super().select(candidates, suppression)
+        return boxes, scores, group % self._classes, group // self._classes
 
 
-class _DenseGraph(_Graph):
+class _DenseGraph(DetectorGraph):
     cells: Tensor
     neighbours: Tensor
 
-    def __init__(self, network: Network, classes: int, cap: int) -> None:
-        super().__init__(network, classes, cap)
+    def __init__(self, network: Network, classes: int, cap: int, suppression: Suppression) -> None:
+        super().__init__(network, classes, cap, suppression)
         size, strides = network.architecture.size, network.architecture.neck.levels
         device = next(network.parameters()).device
         self.register_buffer("cells", cell_table(size, strides, device))
         self.register_buffer("neighbours", _neighbours(grid_shapes(size, strides)).to(device))
 
-    def forward(self, images: Tensor) -> Outputs:
-        classes, count = self._classes, int(self.cells.shape[0])
+    def candidates(self, images: Tensor) -> Candidates:
         levels = [
             level.reshape(-1, int(level.shape[1]), int(level.shape[2]) * int(level.shape[3]))
             for level in self.network(normalise(images))
         ]
-        logits, sides = torch.cat(levels, 2).split([classes, int(levels[0].shape[1]) - classes], 1)
-        scores = logits.sigmoid()  # [N, classes, cells]
-        boxes = decode_boxes(sides, self.cells).transpose(1, 2)  # [N, cells, 4]
-        image, label, cell = self._suppress(boxes, scores)
+        extra = [1] * self.network.architecture.soft_iou
+        logits, sides, *overlaps = torch.cat(levels, 2).split(
+            [self._classes, int(levels[0].shape[1]) - self._classes - sum(extra), *extra], 1
+        )
+        boxes = decode_boxes(sides, self.cells).transpose(1, 2)
+        return Candidates(boxes, *(each.sigmoid() for each in (logits, *overlaps)))
 
-        # Each kept box moves to the score-weighted mean of those in the 3 x 3 cells around it that agree with it.
-        # That gains as much as a vote among all boxes, at a cost that does not grow with their number.
-        around = self.neighbours.index_select(1, cell)  # [9, kept], the cell itself first
-        votes = scores.reshape(-1)[around + (image * classes + label) * count]
+    def _kept(
+        self, boxes: Tensor, scores: Tensor, image: Tensor, label: Tensor, place: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each kept box moves to the score-weighted mean of those in the 3 x 3 cells around it that agree with it.
+        That gains as much as a vote among all boxes, at a cost that does not grow with their number."""
+        around, count = self.neighbours.index_select(1, place), int(self.cells.shape[0])  # [9, kept], itself first
+        votes = scores.reshape(-1)[around + (image * self._classes + label) * count]
         voters = boxes.reshape(-1, 4)[around + image * count].permute(2, 0, 1)  # [4, 9, kept]: long rows vectorise
         weights = votes * votes * (iou(voters, voters[:, :1], dim=0) > _VOTE_IOU) + self._own_vote()
-        return ((voters * weights).sum(1) / weights.sum(0)).transpose(0, 1), votes[0], label, image
+        return ((voters * weights).sum(1) / weights.sum(0)).transpose(0, 1), votes[0]
 
     def _own_vote(self) -> Tensor:
         """Keeps a box without area, which does not even overlap itself, from dividing by zero."""

@@ -1,50 +1,108 @@
-"""Scores detectors on one fixed list of images."""
+"""Scores detectors on one fixed list of images, and chooses their suppression and thresholds there."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from PIL import Image
 
 from netwright.core.architecture import Architecture
-from netwright.core.images import letterbox
+from netwright.core.images import Pixels
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.nets.network import Network
 from netwright.runtime.card import Thresholds
 from netwright.runtime.detections import Detections
-from netwright.tasks.base import Infer, batch_size, in_torch
-from netwright.tasks.detect.graph import GRAPH_SCORE, NMS_IOU, detector_graph
-from netwright.tasks.detect.metrics import Scores, Truth
+from netwright.runtime.seams import join
+from netwright.runtime.tiles import Layout
+from netwright.tasks.base import Infer, batch_size
+from netwright.tasks.detect.graph import Suppression, detector_graph
+from netwright.tasks.detect.metrics import Objective, Scores, Truth
 
+SUPPRESSIONS = (
+    *(Suppression("nms", overlap) for overlap in (0.55, 0.4, 0.7)),
+    Suppression("em-merger", 0.55),
+    Suppression("em-merger", 0.4, floor=0.1),
+)
+_NOISE, _MERGER_MARGIN = 0.002, 0.005  # the gains for which to leave the first choice, and to pay for the merger's time
 _NO_FLIPS = Flips()
+_Rows = Sequence[NDArray[Any]]
 
 
 class DetectionJudge:
-    def __init__(self, truth: Truth, cache: ImageCache) -> None:
-        self._truth, self._cache = truth, cache
+    def __init__(self, truth: Truth, cache: ImageCache, objective: Objective, options: Sequence[Suppression]) -> None:
+        self._truth, self._cache, self._objective, self._options = truth, cache, objective, options
 
     def score(self, network: Network, mirrors: Sequence[Flips] = (_NO_FLIPS,)) -> list[float]:
-        infer = in_torch(detector_graph(network, len(self._truth.classes), self._truth.cap))
-        return [self.scores(infer, network.architecture, batch_size(network), flips).ap for flips in mirrors]
+        return [self._objective.merit(self.compare(network, self._options[:1], flips)[0]) for flips in mirrors]
 
-    def calibrate(self, infer: Infer, architecture: Architecture) -> tuple[float, Thresholds]:
+    def tune(self, network: Network) -> list[Suppression]:
+        merits = [self._objective.merit(scores) for scores in self.compare(network, self._options)]
+        standing = {
+            option: merit - _NOISE * (i > 0) - _MERGER_MARGIN * (option.method != "nms")
+            for i, (option, merit) in enumerate(zip(self._options, merits, strict=True))
+        }
+        ranked = sorted(standing, key=standing.__getitem__, reverse=True)
+        return list(dict.fromkeys([ranked[0], next((each for each in ranked if each.method == "nms"), ranked[0])]))
+
+    def calibrate(self, infer: Infer, architecture: Architecture, choice: Suppression) -> tuple[float, Thresholds]:
         scores = self.scores(infer, architecture)
-        min_score = max(scores.best_threshold, GRAPH_SCORE)
-        return scores.ap, Thresholds(
-            min_score=min_score, graph_score=GRAPH_SCORE, nms_iou=NMS_IOU, max_detections=self._truth.cap
+        return self._objective.merit(scores, choice.floor), Thresholds(
+            min_score=max(self._objective.threshold(scores), choice.floor),
+            graph_score=choice.floor,
+            nms_iou=choice.overlap,
+            max_detections=self._truth.cap,
+            suppression=choice.method,
         )
 
-    def scores(self, infer: Infer, architecture: Architecture, batch: int = 1, flips: Flips = _NO_FLIPS) -> Scores:
-        classes, axes, size = self._truth.classes, [axis for axis in (0, 1) if flips[axis]], architecture.size
-        predictions = []
-        for start in range(0, len(self._truth.samples), batch):
-            samples = self._truth.samples[start : start + batch]
-            images = [np.flip(pixels, tuple(1 - axis for axis in axes)) for pixels in self._cache.get(samples)]
-            frames, fitted = zip(*(letterbox(Image.fromarray(pixels), size) for pixels in images), strict=True)
-            outputs = infer(np.stack(frames))
-            for i, sample in enumerate(samples):
-                found = Detections.from_outputs(outputs, i, fitted[i], sample.size, classes, classes)
-                for axis in axes:
-                    found.boxes[:, [axis, axis + 2]] = sample.size[axis] - found.boxes[:, [axis + 2, axis]]
-                predictions.append(found)
-        return self._truth.score(predictions)
+    def assemble(self, layout: Layout, outputs: Sequence[_Rows]) -> Detections:
+        return join(layout, [self._found(rows, 0, tile.size) for rows, tile in zip(outputs, layout.tiles, strict=True)])
+
+    def scores(self, infer: Infer, architecture: Architecture) -> Scores:
+        return self._scores(lambda images: [infer(images)], architecture, 1, _NO_FLIPS)[0]
+
+    @torch.no_grad()
+    def compare(self, network: Network, options: Sequence[Suppression], flips: Flips = _NO_FLIPS) -> list[Scores]:
+        """Each option's scores, from one pass of the network."""
+        graph, device = (
+            detector_graph(network, len(self._truth.classes), self._truth.cap),
+            next(network.parameters()).device,
+        )
+
+        def infer(images: Pixels) -> list[_Rows]:
+            candidates = graph.candidates(torch.from_numpy(images).to(device))
+            return [[output.cpu().numpy() for output in graph.select(candidates, option)] for option in options]
+
+        return self._scores(infer, network.architecture, batch_size(network), flips)
+
+    def _scores(
+        self, infer: Callable[[Pixels], list[_Rows]], architecture: Architecture, batch: int, flips: Flips
+    ) -> list[Scores]:
+        samples, axes = self._truth.samples, [axis for axis in (0, 1) if flips[axis]]
+        layouts = [Layout.of(sample.size, architecture.size, architecture.tiling) for sample in samples]
+
+        def frames() -> Iterator[tuple[Pixels, tuple[int, int]]]:
+            for sample, layout in zip(samples, layouts, strict=True):
+                image = Image.fromarray(np.flip(self._cache.get([sample])[0], tuple(1 - axis for axis in axes)))
+                yield from ((layout.pixels(image, tile), tile.size) for tile in layout.tiles)
+
+        def by_tile() -> Iterator[list[Detections]]:
+            stream = frames()
+            while some := list(itertools.islice(stream, batch)):
+                results = infer(np.stack([pixels for pixels, _ in some]))
+                yield from ([self._found(rows, i, size) for rows in results] for i, (_, size) in enumerate(some))
+
+        tiles, predictions = by_tile(), []
+        for layout in layouts:
+            predictions.append(
+                [join(layout, parts) for parts in zip(*itertools.islice(tiles, len(layout.tiles)), strict=True)]
+            )
+            for found, axis in itertools.product(predictions[-1], axes):
+                found.boxes[:, [axis, axis + 2]] = layout.original[axis] - found.boxes[:, [axis + 2, axis]]
+        return [self._truth.score(each) for each in zip(*predictions, strict=True)]
+
+    def _found(self, rows: _Rows, image: int, visible: tuple[int, int]) -> Detections:
+        return Detections.from_outputs(rows, image, visible, self._truth.classes, self._truth.classes)

@@ -1,17 +1,22 @@
 """COCO average precision, counting error, and the score threshold that serves best."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import hotcoco
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from netwright.data.dataset import Role, Sample
 from netwright.runtime.detections import Detections
 
+METRICS = ("ap", "count_mae")
 _ANY_AREA = 1e10
+_RECALL_CAP = 300
+_THRESHOLDS = np.arange(1, 100) / 100
+_GOOD_F1 = 0.97  # of the best; among such thresholds, counts decide
 
 
 def detection_cap(samples: Sequence[Sample]) -> int:
@@ -48,7 +53,7 @@ class Truth:
             for i, found in enumerate(predictions)
         ])  # fmt: skip
         evaluation = hotcoco.COCOeval(self._index, self._index.load_res(rows[rows[:, 6] >= 0]), "bbox")
-        evaluation.params.max_dets = [self.cap]
+        evaluation.params.max_dets = sorted({min(_RECALL_CAP, self.cap), self.cap})
         evaluation.params.area_rng, evaluation.params.area_rng_lbl = [[0, _ANY_AREA]], ["all"]
         evaluation.evaluate()
         evaluation.accumulate()
@@ -58,7 +63,7 @@ class Truth:
 class Scores:
     def __init__(self, truth: Truth, predictions: Sequence[Detections], evaluation: Any) -> None:
         self._truth, self._predictions, self._evaluation = truth, predictions, evaluation
-        precision = np.asarray(evaluation.eval["precision"])[..., 0, 0].mean(1)  # [IoU threshold, class]
+        precision = np.asarray(evaluation.eval["precision"])[..., 0, -1].mean(1)  # [IoU threshold, class]
         self._present = np.flatnonzero(precision[0] >= 0)  # a class without objects has -1
         self._precision = precision[:, self._present] if len(self._present) else np.zeros((len(precision), 1))
 
@@ -68,31 +73,69 @@ class Scores:
 
     @cached_property
     def best_threshold(self) -> float:
-        """The score threshold with the highest F1 at IoU 0.5; the middle one where several are as good."""
+        """The threshold that counts best, among those with nearly the highest F1 at IoU 0.5."""
         images = [image for image in self._evaluation.eval_imgs if image and len(image["dtScores"])]
         if not images:
             return 0.5
         scores = np.concatenate([image["dtScores"] for image in images])
         hits, ignored = (np.concatenate([image[key][0] for image in images]) > 0 for key in ("dtMatches", "dtIgnore"))
         objects = sum(sample.objects for sample in self._truth.samples)
-        thresholds = np.arange(1, 100) / 100
-        kept = [(scores >= threshold) & ~ignored for threshold in thresholds]
+        kept = [(scores >= threshold) & ~ignored for threshold in _THRESHOLDS]
         f1 = np.array([2 * hits[rows].sum() / max(1, rows.sum() + objects) for rows in kept])
-        good = thresholds[f1 >= 0.995 * f1.max()]
+        return self.counting_threshold(f1 >= _GOOD_F1 * f1.max())
+
+    def counting_threshold(self, allowed: NDArray[np.bool_] | bool = True) -> float:
+        """The one with the least count error, averaged with its neighbours'; the middle one if several are as good."""
+        errors = np.convolve(np.pad(np.abs(self._count_errors(_THRESHOLDS)).mean(0), 1, "edge"), (1, 2, 1), "valid")
+        errors = np.where(allowed, errors, np.inf)
+        good = _THRESHOLDS[errors <= errors.min() + 1e-9]
         return float(good[len(good) // 2])
 
+    def count_mae(self, min_score: float) -> float:
+        return float(np.abs(self._count_errors([min_score])).mean())
+
     def summary(self, min_score: float) -> dict[str, Any]:
-        pairs = zip(self._predictions, self._truth.samples, strict=True)
         by_class = zip(self._present.tolist(), self._precision.mean(0).tolist(), strict=False)
+        recall = np.asarray(self._evaluation.eval["recall"])[:, self._present, 0, 0]
         return {
             "ap": self.ap,
             "ap50": float(self._precision[0].mean()),
             "ap75": float(self._precision[5].mean()),
-            "count_mae": float(np.mean([abs(len(found.above(min_score)) - sample.objects) for found, sample in pairs])),
+            "ar300": float(recall.mean()) if recall.size else 0.0,
+            "count_mae": self.count_mae(min_score),
+            "count_rmse": float(np.sqrt((self._count_errors([min_score]) ** 2).mean())),
             "class_ap": {self._truth.classes[label]: ap for label, ap in by_class},
             "min_score": min_score,
             "max_detections": self._truth.cap,
         }
+
+    def _count_errors(self, thresholds: ArrayLike) -> NDArray[np.int64]:
+        """[images, thresholds]."""
+        levels, pairs = (
+            np.asarray(thresholds, np.float32)[:, None],
+            zip(self._predictions, self._truth.samples, strict=True),
+        )
+        return np.array([(found.scores >= levels).sum(1) - sample.objects for found, sample in pairs])
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A metric as a merit from 0 to 1, which is what a search maximises. A count error is relative to `mean_count`."""
+
+    metric: str
+    mean_count: float
+
+    def threshold(self, scores: Scores) -> float:
+        return scores.best_threshold if self.metric == "ap" else scores.counting_threshold()
+
+    def merit(self, scores: Scores, floor: float = 0.0) -> float:
+        """`floor` is the score under which the graph gives no boxes."""
+        if self.metric == "ap":
+            return scores.ap
+        return 1 / (1 + scores.count_mae(max(self.threshold(scores), floor)) / self.mean_count)
+
+    def reported(self, merit: float) -> float:
+        return merit if self.metric == "ap" else (1 / merit - 1) * self.mean_count
 
 
 def _xywh(boxes: NDArray[np.float32]) -> NDArray[np.float64]:

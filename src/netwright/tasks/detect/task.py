@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
+from netwright.core.parts import working_size
 from netwright.data.augment import Flips, crop_batch, jitter_colour
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Dataset, Role, Sample
@@ -17,20 +18,31 @@ from netwright.nets.regions import Regions
 from netwright.runtime.detections import OUTPUTS
 from netwright.tasks.detect.anchor_losses import retina_loss, two_stage_loss
 from netwright.tasks.detect.dense_loss import dense_loss
-from netwright.tasks.detect.graph import detector_graph
-from netwright.tasks.detect.judge import DetectionJudge
-from netwright.tasks.detect.metrics import Truth, detection_cap
+from netwright.tasks.detect.graph import Suppression, detector_graph
+from netwright.tasks.detect.judge import SUPPRESSIONS, DetectionJudge
+from netwright.tasks.detect.metrics import Objective, Truth, detection_cap
 from netwright.tasks.detect.targets import Targets
 
 
 class Detection:
-    metric = "ap"
     output_names: tuple[str, ...] = OUTPUTS
 
-    def __init__(self, dataset: Dataset, statistics: Statistics, cache: ImageCache, least_crop: int) -> None:
-        self._dataset, self._longest, self._cache, self._least_crop = dataset, statistics.longest, cache, least_crop
-        train = dataset.split("train")
-        self._cap = detection_cap(train + dataset.split("val"))
+    def __init__(
+        self,
+        dataset: Dataset,
+        statistics: Statistics,
+        cache: ImageCache,
+        least_crop: int,
+        *,
+        metric: str = "ap",
+        suppression: str = "auto",
+    ) -> None:
+        self._dataset, self._statistics, self._cache, self._least_crop = dataset, statistics, cache, least_crop
+        train, validation = dataset.split("train"), dataset.split("val")
+        self._cap = detection_cap(train + validation)
+        self.metric = metric
+        self._objective = Objective(metric, sum(sample.objects for sample in validation) / len(validation))
+        self._options = [each for each in SUPPRESSIONS if suppression in ("auto", each.method)]
         # AP weighs classes alike; the loss goes half way, so that a very rare class cannot drown the others.
         counts = np.bincount(np.concatenate([s.labels for s in train]), minlength=len(dataset.classes))
         weights = np.maximum(counts, counts.max() / 25) ** -0.5
@@ -45,9 +57,13 @@ class Detection:
         device: torch.device,
     ) -> tuple[Tensor, Targets]:
         # A crop only needs to hold the largest objects with some surroundings. Small crops mean more steps.
-        side = max(self._least_crop, 16 * math.ceil(1.5 * self._longest * max(architecture.size) / 16))
+        longest = self._statistics.longest * architecture.side(self._statistics.image_side)
+        side = max(self._least_crop, 16 * math.ceil(1.5 * longest / 16))
         crop = min(side, architecture.size[0]), min(side, architecture.size[1])
-        images, placements = crop_batch(self._cache.get(samples), samples, architecture.size, crop, flips, rng)
+        if architecture.tiling:  # a large image is slow to decode, and holds many crops
+            samples = [samples[i % max(1, len(samples) // 2)] for i in range(len(samples))]
+        sizes = [working_size(sample.size, architecture.size, architecture.tiling) for sample in samples]
+        images, placements = crop_batch(self._cache.get(samples), samples, sizes, crop, flips, rng)
         tables = []
         for i, (sample, placement) in enumerate(zip(samples, placements, strict=True)):
             moved, visible = placement.boxes(sample.boxes)
@@ -71,8 +87,12 @@ class Detection:
                 return retina_loss(outputs, targets)
             return dense_loss(outputs, targets, architecture.neck.levels)
 
-    def graph(self, network: Network) -> nn.Module:
-        return detector_graph(network, len(self._dataset.classes), self._cap)
+    def graph(self, network: Network, choice: Suppression | None = None) -> nn.Module:
+        return detector_graph(network, len(self._dataset.classes), self._cap, choice or self._options[0])
+
+    def reported(self, merit: float) -> float:
+        return self._objective.reported(merit)
 
     def judge(self, samples: Sequence[Sample]) -> DetectionJudge:
-        return DetectionJudge(Truth(samples, self._dataset.classes, self._cap), self._cache)
+        truth = Truth(samples, self._dataset.classes, self._cap)
+        return DetectionJudge(truth, self._cache, self._objective, self._options)
