@@ -6,6 +6,8 @@ import pytest
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # for the commands that tests start, too
 
+from writers import write_blocks
+
 import netwright
 from netwright.data.synthetic import write_shelves
 
@@ -31,6 +33,12 @@ def shelves(tmp_path_factory):
     for file in (folder / "annotations").iterdir():
         file.write_text(file.read_text().replace('"can"', '"<script>[red]"'))
     return folder
+
+
+@pytest.fixture(scope="session")
+def fields(tmp_path_factory):
+    """Synthetic, with masks."""
+    return write_blocks(tmp_path_factory.mktemp("fields"), {"train": 40, "val": 12}, (96, 64), masks=True)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,8 @@ from netwright.core.pareto import Point, ranks
 from netwright.data.statistics import Statistics
 from netwright.engine import assembly, lab
 from netwright.engine.lab import Finished
-from netwright.spaces.sm_nas import PAPER_CAPACITY, SmNasSpace, Structure
+from netwright.spaces.base import PAPER_CAPACITY
+from netwright.spaces.sm_nas import SmNasSpace, Structure
 from netwright.strategies.base import Result
 from netwright.strategies.pruning import OrderCheck, PartialOrderPruning
 

@@ -153,20 +153,23 @@ def targets_of(boxes, images, *, ignored=(), classes=1, size=(64, 64)):
     return Targets(boxes, labels, images, ignored, torch.ones(classes), size, torch.Generator().manual_seed(0))
 
 
-def write_blocks(folder, counts, size=(64, 48), seed=0):
-    """Synthetic red and green blocks on noise, in YOLO's format: easy enough to learn in a hundred steps."""
-    rng = np.random.default_rng(seed)
+def write_blocks(folder, counts, size=(64, 64), *, masks=False):
+    """Synthetic red and green blocks on noise, easy enough to learn in a hundred steps. Boxes are in YOLO's format."""
+    rng = np.random.default_rng(0)
     for split, count in counts.items():
-        for kind in ("images", "labels"):
+        for kind in ("images", "masks" if masks else "labels"):
             (folder / kind / split).mkdir(parents=True)
         for number in range(count):
-            pixels, rows = rng.integers(60, 110, (size[1], size[0], 3), np.uint8), []
+            pixels, mask, rows = rng.integers(60, 110, (*size[::-1], 3), np.uint8), np.zeros(size[::-1], np.uint8), []
             for left, top in itertools.product(range(0, size[0] - 31, 32), range(0, size[1] - 31, 32)):
                 (w, h), label = rng.integers(14, 27, 2), rng.integers(2)
                 x, y = left + rng.integers(31 - w), top + rng.integers(31 - h)
-                pixels[y : y + h, x : x + w, label] = 240
+                pixels[y : y + h, x : x + w, label], mask[y : y + h, x : x + w] = 240, label + 1
                 rows.append([label, *(np.array([x + w / 2, y + h / 2, w, h]) / (size * 2))])
             Image.fromarray(pixels).save(folder / "images" / split / f"{number}.png", compress_level=1)
-            np.savetxt(folder / "labels" / split / f"{number}.txt", rows, "%.7g")
-    (folder / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [red, green]\n")
+            if masks:
+                Image.fromarray(mask).save(folder / "masks" / split / f"{number}.png")
+            else:
+                np.savetxt(folder / "labels" / split / f"{number}.txt", rows, "%.7g")
+    (folder / "classes.txt").write_text("background\n" * masks + "red\ngreen\n")
     return folder

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from netwright.runs.folder import open_run as open_run
     from netwright.runtime.detections import Detections as Detections
     from netwright.runtime.model import Model as Model
+    from netwright.runtime.segmentation import Segmentation as Segmentation
 
 __version__ = "0.1.0"
 
@@ -33,6 +34,7 @@ _HOMES = {
     "Model": "runtime.model",
     "NetwrightError": "core.errors",
     "Run": "runs.folder",
+    "Segmentation": "runtime.segmentation",
     "demo": "api.searching",
     "describe": "api.inspection",
     "em_merge": "nets.merger.merge",

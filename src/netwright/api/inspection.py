@@ -12,29 +12,33 @@ from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError, choose, first_problem
 from netwright.core.units import parse_size
 from netwright.data.dataset import Dataset, Role
-from netwright.data.reading import read_dataset
+from netwright.data.masks.attaching import MaskOptions
+from netwright.data.masks.tables import Table
+from netwright.data.reading import TASKS, read_dataset
 from netwright.nets.families import FAMILIES
 from netwright.runs.folder import model_folder
 from netwright.runtime.card import CARD, Card
-from netwright.spaces.presets import PRESETS, UNKNOWN
-
-TASKS = ("detect",)
+from netwright.spaces.presets import PRESETS, UNKNOWN, for_task
 
 
 class DataOptions(TypedDict, total=False):
-    format: str | None  # "coco", "voc", "yolo" or "sku110k"; recognised if None
-    task: str | None
+    format: str | None  # "coco", "voc", "yolo", "sku110k" or "masks"; recognised if None
+    task: str | None  # "detect" or "segment"; recognised if None
     label_frame: str | None  # "upright" or "stored": the frame of the boxes of photos with an EXIF rotation
     group_by: str | None  # a regular expression; images with the same match stay together when a split is made
+    class_names: str | None  # for masks: a file, or names with commas between them
+    void: str | int | None  # for masks: the value, colour or class that means unlabelled, or "none"
 
 
-def read_data(data: str | os.PathLike[str], options: DataOptions) -> Dataset:
-    choose("--task", options.get("task") or TASKS[0], TASKS)
+def read_data(data: str | os.PathLike[str], options: DataOptions, known: Table | None = None) -> Dataset:
+    void = options.get("void")
     return read_dataset(
         Path(data),
         format=options.get("format"),
         label_frame=options.get("label_frame"),
+        task=options.get("task"),
         group_by=options.get("group_by"),
+        mask_options=MaskOptions(options.get("class_names"), None if void is None else str(void), known),
     )
 
 
@@ -44,15 +48,16 @@ def inspect(data: str | os.PathLike[str], **options: Unpack[DataOptions]) -> dic
     splits = {}
     for name, samples in dataset.splits.items():
         labels = np.concatenate([sample.labels[sample.roles == Role.OBJECT] for sample in samples])
-        splits[name] = {
-            "images": len(samples),
-            "objects": len(labels),
-            "ignored": sum(len(sample.labels) for sample in samples) - len(labels),
-            "most_objects": max(sample.objects for sample in samples),
-            "class_objects": dict(
-                zip(dataset.classes, np.bincount(labels, minlength=len(dataset.classes)).tolist(), strict=True)
-            ),
-        }
+        counts = dict(zip(dataset.classes, np.bincount(labels, minlength=len(dataset.classes)).tolist(), strict=True))
+        splits[name] = {"images": len(samples), "class_images": counts}
+        if dataset.task == "detect":
+            splits[name] = {
+                "images": len(samples),
+                "objects": len(labels),
+                "ignored": sum(len(sample.labels) for sample in samples) - len(labels),
+                "most_objects": max(sample.objects for sample in samples),
+                "class_objects": counts,
+            }
     return {
         "task": dataset.task,
         "format": dataset.format,
@@ -78,7 +83,7 @@ def resolve_architecture(arch: str | os.PathLike[str], size: str | tuple[int, in
         architecture = Architecture.read(path)
     if architecture.backbone.kind == "timm":
         choose(f"{arch}: backbone.family", architecture.backbone.family, FAMILIES)
-    elif architecture.backbone.source:
+    elif architecture.backbone.kind == "coded" and architecture.backbone.source:
         block = architecture.backbone.parsed.block
         fitting = [name for name, family in FAMILIES.items() if family.block == block]
         choose(f"{arch}: backbone.source", architecture.backbone.source, fitting)
@@ -96,8 +101,8 @@ def describe(
     task: str | None = None,
 ) -> dict[str, Any]:
     """The parameters and multiply-adds of an architecture. `classes` defaults to a model's own, or else to 80."""
-    choose("--task", task or TASKS[0], TASKS)
     architecture = resolve_architecture(arch, size)
+    architecture = for_task(architecture, choose("--task", task or architecture.task, TASKS))
     if classes is None:
         card = None if arch in PRESETS else _card(Path(arch))
         classes = len(card.classes) if card else 80

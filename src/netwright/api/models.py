@@ -9,6 +9,7 @@ from netwright.runtime.model import Model
 
 if TYPE_CHECKING:
     from netwright.api.inspection import DataOptions
+    from netwright.data.dataset import Sample
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None, tiles: str = "auto") -> Model:
@@ -25,10 +26,12 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a model on "train", "val", "test" or "all". The default is test, or val if there is no test split."""
     from netwright.api.inspection import read_data
-    from netwright.tasks.detect.metrics import Truth, detection_cap
+    from netwright.data.masks.tables import table_of
 
     model = model if isinstance(model, Model) else load(model)
-    dataset = read_data(data, options)
+    if (task := options.get("task") or model.card.task) != model.card.task:
+        raise InputError(f"{model.path} is a model for the task {model.card.task}, not {task}.")
+    dataset = read_data(data, options | {"task": task}, table_of(model.classes, model.card.class_ids, model.card.void))
     if not set(dataset.classes) & set(model.classes):
         raise InputError(
             f"{data} has none of the model's classes. It has {', '.join(dataset.classes[:10])}; "
@@ -40,7 +43,23 @@ def evaluate(
         raise InputError(
             f"The {split} split of {data} has no labelled objects to score against. Choose another --split."
         )
+    scores = (_score_masks if task == "segment" else _score_boxes)(model, samples, dataset.classes)
+    return scores | {"split": split, "images": len(samples), "notes": len(dataset.notes)}
+
+
+def _score_boxes(model: Model, samples: list["Sample"], classes: tuple[str, ...]) -> dict[str, Any]:
+    from netwright.tasks.detect.metrics import Truth, detection_cap
+
     cap = max(model.card.thresholds.max_detections if model.card.thresholds else 0, detection_cap(samples))
     predictions = model.predict([sample.path for sample in samples], min_score=0)
-    scores = Truth(samples, dataset.classes, cap).score(predictions)
-    return scores.summary(model.min_score) | {"split": split, "images": len(samples), "notes": len(dataset.notes)}
+    return Truth(samples, classes, cap).score(predictions).summary(model.min_score)
+
+
+def _score_masks(model: Model, samples: list["Sample"], classes: tuple[str, ...]) -> dict[str, Any]:
+    from netwright.tasks.segment.metrics import Confusion
+
+    confusion = Confusion(classes, model.classes)
+    for sample, found in zip(samples, model.stream(sample.path for sample in samples), strict=True):
+        assert sample.mask
+        confusion.add(sample.mask.read(), found.mask)
+    return confusion.summary()

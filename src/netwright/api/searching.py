@@ -1,35 +1,30 @@
 """The calls that train: `search`, `train` and `demo`."""
 
-import itertools
 import math
 import os
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from netwright.api.inspection import DataOptions, read_data, resolve_architecture
+from netwright.api.spaces import Request
 from netwright.core.errors import InputError, choose
+from netwright.core.folders import unused
 from netwright.core.units import parse_duration
 from netwright.data.dataset import Dataset
-from netwright.data.statistics import Statistics
 from netwright.data.synthetic import write_shelves
 from netwright.engine.clock import Clock
 from netwright.engine.progress import Progress, Watcher
 from netwright.runs.folder import Run, open_run, require_unused
 from netwright.runtime.model import TILES
 from netwright.runtime.session import default_threads, usable_cores
-from netwright.tasks.detect.metrics import METRICS
-
-if TYPE_CHECKING:
-    from netwright.spaces.base import Space
+from netwright.tasks.detect import metrics as detect
+from netwright.tasks.segment import metrics as segment
 
 PathLike = str | os.PathLike[str]
-SPACES = ("auto", "sm-nas")
-MODULAR_WEIGHTS = ("inherit", "scratch")
-STRATEGIES = ("auto", "evolution", "random")
+METRICS = {"detect": detect.METRICS, "segment": segment.METRICS}
 SUPPRESSIONS = ("auto", "nms", "em-merger")
 FLIPS = {
     "auto": None,
@@ -46,7 +41,7 @@ class RunOptions(DataOptions, total=False):
     seed: int
     pretrained: bool
     flips: str  # a key of FLIPS
-    metric: str  # "ap" or "count_mae"
+    metric: str | None  # one of the task's METRICS; its first if None
     suppression: str  # "auto", "nms" or "em-merger"
     tiles: str  # "auto", "on" or "off"
     progress: Watcher | None
@@ -62,28 +57,17 @@ def search(
     strategy: str = "auto",
     trials: int | None = None,
     modular_weights: str | None = None,
+    relaxation: str | None = None,
+    long_skips: bool = False,
     **options: Unpack[RunOptions],
 ) -> Run:
     """Search, train and export a front of models. A bare `budget` is in seconds, and a bare `max_latency` in ms."""
     clock = _clock(budget)
-    choose("--space", space, SPACES)
-    choose("--strategy", strategy, STRATEGIES)
+    request = Request(space, strategy, modular_weights, relaxation, long_skips)
     if trials is not None and trials < 1:
         raise InputError(f"--trials should be at least 1, not {trials}.")
     limit = math.inf if max_latency is None else parse_duration(max_latency, unit="ms", what="--max-latency")
-    if modular_weights is not None and space != "sm-nas":
-        raise InputError("--modular-weights belongs to --space sm-nas.")
-    scratch = choose("--modular-weights", modular_weights or MODULAR_WEIGHTS[0], MODULAR_WEIGHTS) == "scratch"
-
-    def sm_nas_space(statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
-        from netwright.spaces.sm_nas import SmNasSpace
-
-        return SmNasSpace(statistics, capacity, scratch=scratch, tiles=tiles)
-
-    make_space = {"auto": _auto_space, "sm-nas": sm_nas_space}[space]
-    return _run(
-        Path(data), _folder(out, Path(data).resolve().stem), clock, make_space, options, strategy, limit, trials
-    )
+    return _run(Path(data), _folder(out, Path(data).resolve().stem), clock, request, options, limit, trials)
 
 
 def train(
@@ -99,13 +83,7 @@ def train(
     clock = _clock(budget)
     with clock.spending("setup"):
         architecture = resolve_architecture(arch, size)
-
-    def fixed_space(statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
-        from netwright.spaces.fixed import FixedSpace
-
-        return FixedSpace(architecture, statistics, tiles=tiles)
-
-    return _run(Path(data), _folder(out, Path(data).resolve().stem), clock, fixed_space, options)
+    return _run(Path(data), _folder(out, Path(data).resolve().stem), clock, Request(architecture=architecture), options)
 
 
 def demo(*, budget: str | float = "2m", out: PathLike | None = None, **options: Unpack[RunOptions]) -> Run:
@@ -115,15 +93,9 @@ def demo(*, budget: str | float = "2m", out: PathLike | None = None, **options: 
         data = Path(scratch, "synthetic-shelves")
         with clock.spending("reading"):
             write_shelves(data, {"train": 200, "val": 40, "test": 40})
-        run = _run(data, folder, clock, _auto_space, options)
+        run = _run(data, folder, clock, Request(), options)
         shutil.move(data, folder / "data")
     return run
-
-
-def _auto_space(statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
-    from netwright.spaces.auto import AutoSpace
-
-    return AutoSpace(statistics, capacity, tiles=tiles)
 
 
 def _clock(budget: str | float) -> Clock:
@@ -133,8 +105,7 @@ def _clock(budget: str | float) -> Clock:
 def _folder(out: PathLike | None, name: str) -> Path:
     """Without `out`: the first of runs/NAME, runs/NAME-2, ... that does not exist."""
     if out is None:
-        folders = (Path("runs", name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-        return next(folder for folder in folders if not folder.exists())
+        return unused(Path("runs", name))
     require_unused(Path(out))
     return Path(out)
 
@@ -143,9 +114,8 @@ def _run(
     data: Path,
     out: Path,
     clock: Clock,
-    make_space: Callable[[Statistics, float, bool | None], "Space"],
+    request: Request,
     options: RunOptions,
-    strategy: str = "auto",
     limit: float = math.inf,
     trials: int | None = None,
 ) -> Run:
@@ -153,7 +123,6 @@ def _run(
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     flips = FLIPS[choose("--flips", options.get("flips", "auto"), FLIPS)]
     tiles = TILES[choose("--tiles", options.get("tiles", "auto"), TILES)]
-    metric = choose("--metric", options.get("metric", METRICS[0]), METRICS)
     suppression = choose("--suppression", options.get("suppression", "auto"), SUPPRESSIONS)
     threads, seed, watcher = options.get("threads"), options.get("seed", 0), options.get("progress") or (lambda _: None)
     if threads is not None and threads < 1:
@@ -161,8 +130,12 @@ def _run(
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed should be a whole number from 0, not {seed}.")
     with clock.spending("reading"):
-        dataset = read_data(data, options)
+        dataset = read_data(data, options | {"task": options.get("task") or request.task})
         _require_trainable(dataset)
+    request.require(dataset.task)
+    metric = choose("--metric", options.get("metric") or METRICS[dataset.task][0], METRICS[dataset.task])
+    if suppression != "auto" and dataset.task != "detect":
+        raise InputError(f"--suppression is for detection, but the data's task is {dataset.task}.")
     for line in _account(dataset):
         watcher(Progress(clock.elapsed, clock.budget, "setup", message=line))
     with clock.spending("setup"):  # torch takes seconds to import, so faults in the input are reported before it
@@ -177,10 +150,11 @@ def _run(
 
     settings = assembly.Settings(
         out=out,
-        make_space=lambda statistics, capacity: make_space(statistics, capacity, tiles),
+        make_space=lambda statistics, capacity: request.make(dataset.task, statistics, capacity, tiles),
+        differentiable=request.differentiable,
         metric=metric,
         suppression=suppression,
-        make_strategy=RandomSearch if strategy == "random" else Evolution,
+        make_strategy=RandomSearch if request.strategy == "random" else Evolution,
         limit=Limit(limit),
         trials=trials,
         flips=flips and Flips(*flips),

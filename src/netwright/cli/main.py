@@ -20,8 +20,8 @@ Budget = Annotated[str, Option(help="Wall time for the whole command, such as 90
 Out = Annotated[Path | None, Option(help="A new or empty folder for the run. By default, one under runs/.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Size = Annotated[str | None, Option(metavar="WxH", help="The input size, if not the architecture's own.")]
-Format = Annotated[str | None, Option(help="coco, voc, yolo or sku110k, where the data holds several.")]
-Task = Annotated[str | None, Option(help="detect.")]
+Format = Annotated[str | None, Option(help="coco, voc, yolo, sku110k or masks, where the data holds several.")]
+Task = Annotated[str | None, Option(help="detect or segment, where either is possible.")]
 LabelFrame = Annotated[
     str | None, Option(help="upright or stored: the frame of boxes on photos with an EXIF rotation.")
 ]
@@ -39,7 +39,9 @@ Threads = Annotated[
 Seed = Annotated[int, Option(help="Seeds weights, augmentation and proposals.")]
 Pretrained = Annotated[bool, Option(help="Start from ImageNet weights, downloaded once from huggingface.co.")]
 Flips = Annotated[str, Option(help="auto, none, horizontal, vertical or both. auto measures which are safe.")]
-Metric = Annotated[str, Option(help="ap or count_mae: what models and their thresholds are chosen by.")]
+Metric = Annotated[str | None, Option(help="What models are chosen by: ap or count_mae to detect, miou to segment.")]
+ClassNames = Annotated[str | None, Option(help="For masks: a file that names their values, or names with commas.")]
+Void = Annotated[str | None, Option(help="For masks: the value, colour or class that means unlabelled, or none.")]
 Suppression = Annotated[str, Option(help="auto, nms or em-merger. auto chooses for each model on validation data.")]
 Tiles = Annotated[str, Option(help="auto, on or off. auto cuts images into tiles where resizing would erase objects.")]
 _ARCH_HELP = "A preset, an architecture JSON file, a model folder or a run."
@@ -75,19 +77,23 @@ def search(
     budget: Budget = "5m",
     out: Out = None,
     max_latency: Annotated[str | None, Option(help="A hard limit for one image, such as 5ms.")] = None,
-    space: Annotated[str, Option(help="auto or sm-nas.")] = "auto",
-    strategy: Annotated[str, Option(help="auto, evolution or random.")] = "auto",
+    space: Annotated[str, Option(help="auto, sm-nas or auto-deeplab.")] = "auto",
+    strategy: Annotated[str, Option(help="auto, evolution, random or differentiable.")] = "auto",
     trials: Annotated[
         int | None, Option(help="Try at most this many architectures. The budget is still spent.")
     ] = None,
     modular_weights: Annotated[
         str | None, Option(help="For sm-nas: inherit (the default), or scratch with GroupNorm as published.")
     ] = None,
+    relaxation: Annotated[str | None, Option(help="For auto-deeplab: auto, exact as published, or sampled.")] = None,
+    long_skips: Annotated[bool, Option("--long-skips", help="For auto-deeplab: add U-Net style skips.")] = False,
     format: Format = None,
     task: Task = None,
     label_frame: LabelFrame = None,
     group_by: GroupBy = None,
-    metric: Metric = "ap",
+    class_names: ClassNames = None,
+    void: Void = None,
+    metric: Metric = None,
     suppression: Suppression = "auto",
     tiles: Tiles = "auto",
     flips: Flips = "auto",
@@ -111,7 +117,9 @@ def train(
     task: Task = None,
     label_frame: LabelFrame = None,
     group_by: GroupBy = None,
-    metric: Metric = "ap",
+    class_names: ClassNames = None,
+    void: Void = None,
+    metric: Metric = None,
     suppression: Suppression = "auto",
     tiles: Tiles = "auto",
     flips: Flips = "auto",
@@ -128,10 +136,10 @@ def train(
 def predict(
     model: ModelPath,
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, or folders of them.")],
-    out: Annotated[Path | None, Option(help="Save pictures with the boxes drawn in this folder.")] = None,
+    out: Annotated[Path | None, Option(help="Save pictures, and a segmenter's masks, in this folder.")] = None,
     min_score: Annotated[float | None, Option(help="Instead of the threshold chosen on validation data.")] = None,
     heat_map: Annotated[bool, Option("--heat-map", help="Draw the mixture of Gaussians in place of boxes.")] = False,
-    csv: Annotated[Path | None, Option(help="Save each image's counts in this file.")] = None,
+    csv: Annotated[Path | None, Option(help="Save each image's counts of objects, or pixels, in this file.")] = None,
     coco: Annotated[Path | None, Option(help="Save the detections in this file, as COCO results.")] = None,
     image_ids: Annotated[
         Path | None, Option(help="A COCO file with the ids for --coco. By default, file stems.")
@@ -155,21 +163,15 @@ def evaluate(
     task: Task = None,
     label_frame: LabelFrame = None,
     group_by: GroupBy = None,
+    class_names: ClassNames = None,
+    void: Void = None,
     tiles: Tiles = "auto",
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled images."""
     from netwright.cli.output import show_fields
 
-    scores = netwright.evaluate(
-        netwright.load(model, tiles=tiles),
-        data,
-        split=split,
-        format=format,
-        task=task,
-        label_frame=label_frame,
-        group_by=group_by,
-    )
+    scores = netwright.evaluate(netwright.load(model, tiles=tiles), data, split=split, **_data_options(locals()))
     _print(scores, as_json, show_fields)
 
 
@@ -180,16 +182,14 @@ def inspect(
     task: Task = None,
     label_frame: LabelFrame = None,
     group_by: GroupBy = None,
+    class_names: ClassNames = None,
+    void: Void = None,
     as_json: Json = False,
 ) -> None:
     """Say what was read, repaired and skipped, without training."""
     from netwright.cli.output import show_inspection
 
-    _print(
-        netwright.inspect(data, format=format, task=task, label_frame=label_frame, group_by=group_by),
-        as_json,
-        show_inspection,
-    )
+    _print(netwright.inspect(data, **_data_options(locals())), as_json, show_inspection)
 
 
 @app.command()
@@ -204,6 +204,10 @@ def describe(
     from netwright.cli.output import show_fields
 
     _print(netwright.describe(arch, classes=classes, size=size, task=task), as_json, show_fields)
+
+
+def _data_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: arguments[name] for name in ("format", "task", "label_frame", "group_by", "class_names", "void")}
 
 
 def _run(call: Callable[..., "netwright.Run"], arguments: dict[str, Any]) -> None:

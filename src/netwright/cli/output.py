@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from netwright.runs.folder import METRIC_NAMES
+
 if TYPE_CHECKING:
     from netwright.runs.folder import Run
 
@@ -52,7 +54,7 @@ def show_front(run: "Run", data: Path, images: Path | None = None) -> None:
         )
         for model in run.models
     ]
-    _show(table(("  model", f">val {run.metric.upper()}", ">ms", ">params", "architecture"), rows))
+    _show(table(("  model", f">val {METRIC_NAMES[run.metric]}", ">ms", ">params", "architecture"), rows))
     print(
         "\n* recommended: the fastest within 1% of the best score"
         + ", as a share of the mean count" * (run.metric == "count_mae")
@@ -81,10 +83,10 @@ def show_inspection(found: dict[str, Any]) -> None:
     rows = [
         (key.replace("_", " "), *(str(split[key]) for split in splits.values()))
         for key in ("images", "most_objects", "ignored", "objects")
+        if all(key in split for split in splits.values())
     ]
-    rows += [
-        (f"  {name}", *(str(split["class_objects"][name]) for split in splits.values())) for name in found["classes"]
-    ]
+    counts = "class_objects" if found["task"] == "detect" else "class_images"
+    rows += [(f"  {name}", *(str(split[counts][name]) for split in splits.values())) for name in found["classes"]]
     _show(table(("", *(f">{name}" for name in splits)), rows))
     print(f"\n{len(found['notes'])} note(s)")
     shown = Counter[str]()

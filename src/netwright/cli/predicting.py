@@ -6,17 +6,16 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netwright.cli import tables
 from netwright.cli.output import printable
 from netwright.core.errors import InputError
 from netwright.core.files import write_text
-from netwright.core.folders import is_image, list_files
+from netwright.core.folders import is_image, list_files, unused
 from netwright.core.images import UnreadableImageError
-from netwright.runtime.detections import Detections
-from netwright.runtime.drawing import draw, draw_heat
-from netwright.runtime.model import Model
+from netwright.runtime.drawing import draw, draw_heat, draw_mask, mask_image
+from netwright.runtime.model import Model, Prediction
 
 
 class Wanted(NamedTuple):
@@ -30,25 +29,42 @@ class Wanted(NamedTuple):
 
 def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted: Wanted) -> None:
     images = _expand(inputs)
+    segmenting = model.card.task == "segment"
+    if segmenting and (wanted.heat_map or wanted.coco):
+        raise InputError(f"--heat-map and --coco are for detectors, and {model.path} is a segmenter.")
     _check(wanted)
-    pictures = _picture_paths(images, wanted.out) if wanted.out else None
+    # A segmenter's line names a file, so it always needs a folder.
+    out = wanted.out or (unused(Path("predictions")) if segmenting and wanted.as_json else None)
+    pictures = _picture_paths(images, out) if out else []
+    masks = _mask_paths(pictures) if segmenting else []
+    if taken := next((path for path in pictures + masks if path.exists()), None):
+        raise InputError(f"{taken} already exists. Choose another --out, or delete it first.")
     ids = tables.image_ids(images, wanted.image_ids) if wanted.coco else {}
-    results = []
+    counts, detections = [], []
     for i, found in _results(model, images, set(inputs), min_score):
-        if wanted.csv or wanted.coco:
-            results.append((images[i], found))
-        if wanted.as_json:
-            print(json.dumps({"image": images[i]} | found.to_dict()))
-        else:
-            counts = ", ".join(f"{count} {label}" for label, count in Counter(found.labels).most_common())
-            print(printable(f"{images[i]}: {counts or 'nothing found'}"))
+        counts.append((images[i], +Counter(found.pixels if segmenting else found.labels)))
+        detections += [(images[i], found)] * bool(wanted.coco)
         if pictures:
             pictures[i].parent.mkdir(parents=True, exist_ok=True)
-            (draw_heat if wanted.heat_map else draw)(model.read(images[i]), found).save(pictures[i], quality=92)
+        if masks:
+            mask_image(found).save(masks[i], bits=8, compress_level=3)
+        if wanted.out:
+            painter: Any = draw_mask if segmenting else draw_heat if wanted.heat_map else draw
+            painter(model.read(images[i]), found).save(pictures[i], quality=92)
+        if wanted.as_json:
+            fields = {"mask": str(masks[i]), "pixels": counts[-1][1]} if segmenting else found.to_dict()
+            print(json.dumps({"image": images[i]} | fields))
+        else:
+            print(printable(f"{images[i]}: {_in_words(counts[-1][1], as_shares=segmenting)}"))
     if wanted.csv:
-        write_text(wanted.csv, tables.counts_csv(results, model.classes))
+        write_text(wanted.csv, tables.counts_csv(counts, model.classes))
     if wanted.coco:
-        write_text(wanted.coco, tables.coco_results(results, ids))
+        write_text(wanted.coco, tables.coco_results(detections, ids))
+
+
+def _in_words(counts: Counter[str], *, as_shares: bool) -> str:
+    amounts = (f"{n / counts.total():.1%} {name}" if as_shares else f"{n} {name}" for name, n in counts.most_common())
+    return ", ".join(amounts) or "nothing found"
 
 
 def _check(wanted: Wanted) -> None:
@@ -67,7 +83,7 @@ def _check(wanted: Wanted) -> None:
 
 def _results(
     model: Model, images: list[str], named: set[str], min_score: float | None
-) -> Iterator[tuple[int, Detections]]:
+) -> Iterator[tuple[int, Prediction]]:
     """An unreadable image is skipped if it merely lay in a folder, and there are others."""
     position = skipped = 0
     while position < len(images):
@@ -98,13 +114,20 @@ def _expand(inputs: Sequence[str]) -> list[str]:
 
 
 def _picture_paths(images: Sequence[str], out: Path) -> list[Path]:
-    """They mirror the inputs' folders. No file is ever replaced, since `out` may hold the user's own images."""
+    """They mirror the inputs' folders. `out` may hold the user's own images, so callers replace no file."""
     paths = [Path(os.path.abspath(image)) for image in images]  # noqa: PTH100 (resolving would rename links)
     root = os.path.commonpath([path.parent for path in paths])
     pictures = [out / path.relative_to(root) for path in paths]
     pictures = [p if p.suffix.lower() in (".jpg", ".jpeg", ".png") else p.with_name(f"{p.name}.png") for p in pictures]
-    if taken := next((picture for picture in pictures if picture.exists()), None):
-        raise InputError(f"{taken} already exists. Choose another --out, or delete it first.")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is not a folder. Choose another --out.")
     return pictures
+
+
+def _mask_paths(pictures: list[Path]) -> list[Path]:
+    """NAME.mask.png, where NAME keeps its suffix only if it must to be distinct."""
+    for name in (lambda path: path.stem, lambda path: path.name, lambda path: f"{path.name}.classes"):
+        masks = [picture.with_name(f"{name(picture)}.mask.png") for picture in pictures]
+        if len({*masks, *pictures}) == 2 * len(set(pictures)):
+            break
+    return masks

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 
 from pydantic import BaseModel, ValidationError
@@ -14,13 +14,13 @@ from netwright.core.files import read_text
 from netwright.runtime.detections import Detections
 
 
-def counts_csv(results: Sequence[tuple[str, Detections]], classes: Sequence[str]) -> str:
+def counts_csv(counts: Sequence[tuple[str, Mapping[str, int]]], classes: Sequence[str]) -> str:
     stream = io.StringIO()
     table = csv.writer(stream, lineterminator="\n")
     table.writerow(["image", "count", *map(_as_text, classes)])
-    for image, found in results:
-        counts = Counter(found.labels)
-        table.writerow([_as_text(image), found.count, *(counts[name] for name in classes)])
+    table.writerows(
+        [_as_text(image), sum(row.values()), *(row.get(name, 0) for name in classes)] for image, row in counts
+    )
     return stream.getvalue()
 
 

@@ -7,15 +7,18 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from netwright.core.files import Value
 from netwright.core.parts import (
+    AsppNeck,
     CodedBackbone,
     DenseHead,
     FpnNeck,
+    MaskHead,
     NoNeck,
     PyramidNeck,
     RegionHead,
     RetinaHead,
     Tiling,
     TimmBackbone,
+    TrellisBackbone,
     span,
 )
 
@@ -31,19 +34,27 @@ def _usually(kind: str) -> BeforeValidator:
 
 class Architecture(Value):
     format: Literal[1] = 1
-    task: Literal["detect"] = "detect"
+    task: Literal["detect", "segment"] = "detect"
     size: tuple[_Side, _Side]  # width, height
-    backbone: Annotated[TimmBackbone | CodedBackbone, _BY_KIND, _usually("timm")]
-    neck: Annotated[PyramidNeck | FpnNeck | NoNeck, _BY_KIND, _usually("pyramid")]
-    head: Annotated[DenseHead | RetinaHead | RegionHead, _BY_KIND, _usually("dense")]
+    backbone: Annotated[TimmBackbone | CodedBackbone | TrellisBackbone, _BY_KIND, _usually("timm")]
+    neck: Annotated[PyramidNeck | FpnNeck | NoNeck | AsppNeck, _BY_KIND, _usually("pyramid")]
+    head: Annotated[DenseHead | RetinaHead | RegionHead | MaskHead, _BY_KIND, _usually("dense")]
     tiling: Tiling | None = None  # none: images are resized whole
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        neck, levels, cut = self.neck, self.neck.levels, self.backbone.cut
-        if levels != span(levels[0], levels[-1]) or levels[0 if neck.kind == "fpn" else -1] > cut:
-            raise ValueError(f"the neck's levels must be consecutive strides of the backbone, which has {span(4, cut)}")
-        if (neck.kind == "none" or (neck.kind == "pyramid" and neck.fusion == "none")) and levels[-1] != cut:
+        backbone, neck, levels = self.backbone, self.neck, self.neck.levels
+        if (self.task == "segment") != (self.head.kind == "mask") or (self.task == "segment" and len(levels) > 1):
+            raise ValueError('the task "segment" goes with a head of the kind "mask", on a neck with one level')
+        if backbone.kind == "trellis" or neck.kind == "aspp":
+            if backbone.kind != "trellis" or neck.kind != "aspp" or levels[0] != backbone.path[backbone.early]:
+                raise ValueError(
+                    "a trellis goes with an aspp neck, whose level is the finest of its first three strides"
+                )
+        elif levels != span(levels[0], levels[-1]) or levels[0 if neck.kind == "fpn" else -1] > backbone.cut:
+            strides = span(4, backbone.cut)
+            raise ValueError(f"the neck's levels must be consecutive strides of the backbone, which has {strides}")
+        elif (neck.kind == "none" or getattr(neck, "fusion", "") == "none") and levels[-1] != backbone.cut:
             raise ValueError("without fusion, the neck's last level must be the backbone's last stride")
         if self.head.kind == "rcnn" and self.head.proposals.kind == "guided" and neck.width % 4:
             raise ValueError("guided anchoring needs a neck whose width is a multiple of 4")

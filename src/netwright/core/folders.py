@@ -1,5 +1,6 @@
 """Listing users' folders."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -26,6 +27,12 @@ def list_files(root: Path) -> list[Path]:
         above.update({f"{name.rstrip(os.sep)}{os.sep}{child}": ancestors | {real} for child in folders})
         found += [folder / file for file in files if _visible(file)]
     return sorted(found, key=str)
+
+
+def unused(path: Path) -> Path:
+    """The first of NAME, NAME-2, ... that does not exist."""
+    names = (path if n == 1 else path.with_name(f"{path.name}-{n}") for n in itertools.count(1))
+    return next(name for name in names if not name.exists())
 
 
 def is_image(path: Path) -> bool:

@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 from netwright.core.codes import PATTERN, Code
 from netwright.core.files import Value
 from netwright.core.images import Size, fitted_size
+from netwright.core.trellis import STRIDES as STRIDES
+from netwright.core.trellis import Cell, is_path
 
-STRIDES = (4, 8, 16, 32)  # of a backbone's stages
 LEVELS = (*STRIDES, 64, 128)
 Norm = Literal["batch", "group"]  # group: GroupNorm with Weight Standardization, which starts from random weights
 _Width = Annotated[int, Field(ge=8, le=1024)]
@@ -102,6 +103,44 @@ class CodedBackbone(Value):
         return self.code + " gn" * (self.norm == "group")
 
 
+class TrellisBackbone(Value):
+    """Auto-DeepLab's: one cell, repeated at the strides of `path`. A block at stride s has filters * s / 4 channels."""
+
+    kind: Literal["trellis"] = "trellis"
+    cell: Cell = Field(min_length=1, max_length=8)
+    path: tuple[int, ...] = Field(min_length=1, max_length=48)
+    filters: int = Field(ge=1, le=128)
+    stem: _Width = 64
+    skips: bool = False  # whether a cell on the way up is joined by the last one at its stride, as in a U-Net
+    keep: float = Field(default=0.9, gt=0, le=1)  # drop path: the last cell's share of branches as training ends
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        if not is_path(self.path):
+            raise ValueError("from stride 4, each layer of the path must halve, keep or double it, within 4 to 32")
+        if any(not 0 <= source < place + 2 for place, block in enumerate(self.cell) for source, _ in block):
+            raise ValueError("a block can read the cell's two inputs, 0 and 1, and the blocks before it, from 2")
+        return self
+
+    @property
+    def early(self) -> int:
+        """The layer that gives the decoder detail: the last of the finest among the first three."""
+        return min(range(min(3, len(self.path))), key=lambda layer: (self.path[layer], -layer))
+
+    @property
+    def family(self) -> str:
+        return "auto-deeplab"
+
+    @property
+    def source(self) -> None:
+        return None
+
+    @property
+    def summary(self) -> str:
+        cell = " ".join(f"{a}+{b}" for (_, a), (_, b) in self.cell)
+        return f"[{cell}] {_joined(self.path, '-')} f{self.filters}" + " skips" * self.skips
+
+
 class PyramidNeck(Value):
     kind: Literal["pyramid"] = "pyramid"
     levels: tuple[int, ...] = Field(min_length=1)  # the strides at which the head predicts
@@ -138,6 +177,29 @@ class NoNeck(Value):
     @property
     def summary(self) -> str:
         return f"no neck {self.levels[0]} w{self.width}"
+
+
+class AsppNeck(Value):
+    """ASPP on a trellis's last cell, and a decoder at the stride of its early one."""
+
+    kind: Literal["aspp"] = "aspp"
+    levels: tuple[int]
+    width: _Width = 256
+    detail: _Width = 48  # channels taken from the early cell
+    reach: int = Field(default=96, ge=1, le=1024)  # the dilations are 1, 2 and 3 times this many pixels
+
+    @property
+    def summary(self) -> str:
+        return f"aspp w{self.width}"
+
+
+class MaskHead(Value):
+    kind: Literal["mask"] = "mask"
+    depth: int = Field(default=0, ge=0, le=8)
+
+    @property
+    def summary(self) -> str:
+        return f"head d{self.depth}" if self.depth else ""
 
 
 class DenseHead(Value):

@@ -1,5 +1,6 @@
 """Training batches: random crops at random scales, and colour changes over the whole batch at once."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,18 +10,25 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from netwright.core.images import PADDING, Pixels, Size
+from netwright.core.architecture import Architecture
+from netwright.core.images import PADDING, VOID, Pixels, Size
+from netwright.core.parts import working_size
+from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 
 _SCALE, _STRETCH = 0.25, 0.1  # half-ranges, in natural logarithms
 _EDGE_BIAS = 0.15  # crops are drawn from beyond the image and pushed back in, or borders would rarely be seen
 _VISIBLE = 0.3  # a box with less of its area in the crop is left out
+_LARGE_IMAGE = 4_000_000  # pixels
 _CONTRAST, _BRIGHTNESS = 0.2, 24
 
 
 class Flips(NamedTuple):
     horizontal: bool = False
     vertical: bool = False
+
+    def mirror(self, pixels: Pixels) -> Pixels:
+        return pixels[:: -1 if self.vertical else 1, :: -1 if self.horizontal else 1]
 
 
 class Placement(NamedTuple):
@@ -37,6 +45,32 @@ class Placement(NamedTuple):
         clipped = corners.clip(low, high)
         whole, seen = ((each[:, 1] - each[:, 0]).prod(1) for each in (corners, clipped))
         return clipped.reshape(-1, 4), seen > _VISIBLE * np.minimum(whole, (high - low).prod() / 2)
+
+    def mask(self, labels: Pixels, crop: Size, stride: int) -> Pixels:
+        """The nearest label to the middle of each `stride` x `stride` square of the crop; VOID outside the window."""
+        counts = [-(-side // stride) for side in crop]
+        points = [(np.arange(count) + 0.5) * side / count for side, count in zip(crop, counts, strict=True)]
+        x, y = (
+            ((points[i] - self.shift[i]) / self.scale[i]).astype(int).clip(0, labels.shape[1 - i] - 1) for i in (0, 1)
+        )
+        across, down = ((points[i] >= self.window[i]) & (points[i] <= self.window[i + 2]) for i in (0, 1))
+        return np.where(down[:, None] & across, labels[y][:, x], VOID).astype(np.uint8)
+
+
+def crop_samples(
+    samples: Sequence[Sample],
+    cache: ImageCache,
+    architecture: Architecture,
+    side: float,
+    flips: Flips,
+    rng: np.random.Generator,
+) -> tuple[Sequence[Sample], Tensor, list[Placement]]:
+    """Crops of up to about `side` at the architecture's scale, and the sample that each is from."""
+    width, height = (min(16 * math.ceil(side / 16), each) for each in architecture.size)
+    if architecture.tiling and math.prod(samples[0].size) > _LARGE_IMAGE:  # slow to decode, and it holds many crops
+        samples = [samples[i % max(2, len(samples) // 2)] for i in range(len(samples))]
+    sizes = [working_size(sample.size, architecture.size, architecture.tiling) for sample in samples]
+    return samples, *crop_batch(cache.get(samples), samples, sizes, (width, height), flips, rng)
 
 
 def crop_batch(

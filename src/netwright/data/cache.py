@@ -1,10 +1,11 @@
-"""Decodes each image once."""
+"""Decodes each image and mask once."""
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,21 +26,28 @@ class ImageCache:
     ) -> None:
         self._max_side, self._pixel_range, self._threads = max_side, pixel_range, threads
         self._free = memory
-        self._held: dict[Path, Pixels] = {}
-        self._spilled: dict[Path, tuple[int, tuple[int, ...]]] = {}  # offset and shape
+        self._held: dict[Hashable, Pixels] = {}
+        self._spilled: dict[Hashable, tuple[int, tuple[int, ...]]] = {}  # offset and shape
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._free_disk = shutil.disk_usage(folder or tempfile.gettempdir()).free // 2
 
     def get(self, samples: Sequence[Sample]) -> list[Pixels]:
         """[H, W, 3] arrays, which callers must not change."""
-        missing = [p for p in dict.fromkeys(s.path for s in samples) if p not in self._held and p not in self._spilled]
+        return self._load([sample.path for sample in samples], self._decode)
+
+    def masks(self, samples: Sequence[Sample]) -> list[Pixels]:
+        """[H, W] labels, at the originals' size."""
+        return self._load([sample.mask for sample in samples], lambda mask: mask.read())
+
+    def _load(self, keys: Sequence[Any], decode: Callable[[Any], Pixels]) -> list[Pixels]:
+        missing = [key for key in dict.fromkeys(keys) if key not in self._held and key not in self._spilled]
         fresh = {}
         if missing:
             with ThreadPoolExecutor(min(self._threads, 8)) as pool:
-                fresh = dict(zip(missing, pool.map(self._decode, missing), strict=True))
-        for path, pixels in fresh.items():
-            self._keep(path, pixels)
-        return [fresh[sample.path] if sample.path in fresh else self._fetch(sample.path) for sample in samples]
+                fresh = dict(zip(missing, pool.map(decode, missing), strict=True))
+        for key, pixels in fresh.items():
+            self._keep(key, pixels)
+        return [fresh[key] if key in fresh else self._fetch(key) for key in keys]
 
     def close(self) -> None:
         self._held.clear()
@@ -48,18 +56,18 @@ class ImageCache:
     def _decode(self, path: Path) -> Pixels:
         return np.array(read_image(path, self._pixel_range, max_side=self._max_side))
 
-    def _keep(self, path: Path, pixels: Pixels) -> None:
+    def _keep(self, key: Hashable, pixels: Pixels) -> None:
         if pixels.nbytes <= self._free:
             self._free -= pixels.nbytes
-            self._held[path] = pixels
+            self._held[key] = pixels
         elif pixels.nbytes <= self._free_disk:
             self._free_disk -= pixels.nbytes
-            self._spilled[path] = self._file.seek(0, 2), pixels.shape
-            self._file.write(pixels.data)
+            self._spilled[key] = self._file.seek(0, 2), pixels.shape
+            self._file.write(np.ascontiguousarray(pixels).data)
             self._file.flush()
 
-    def _fetch(self, path: Path) -> Pixels:
-        if path in self._held:
-            return self._held[path]
-        offset, shape = self._spilled[path]
+    def _fetch(self, key: Hashable) -> Pixels:
+        if key in self._held:
+            return self._held[key]
+        offset, shape = self._spilled[key]
         return np.memmap(self._file, np.uint8, "r", offset, shape)  # a crop then reads only its own part

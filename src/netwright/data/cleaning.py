@@ -22,6 +22,7 @@ class Cleaned:
     splits: dict[str | None, list[Sample]] = field(default_factory=lambda: defaultdict(list))
     notes: list[Note] = field(default_factory=list)
     extremes: list[tuple[float, float]] = field(default_factory=list)  # of deep images outside the test split
+    origins: dict[Sample, tuple[Record, int]] = field(default_factory=dict)  # with the image's EXIF orientation
 
 
 def _widespread(faulty: int, total: int) -> bool:
@@ -57,9 +58,9 @@ def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
                 dropped += [note] * (kind == "dropped")
         total, lost = total + len(record.boxes), lost + repairs["dropped"]
         boxes, (classes, roles) = table[:, :4].astype(np.float32), table[:, 4:].T.astype(np.int64)
-        result.splits[record.split].append(
-            Sample(record.image, found.size, found.digest, boxes, classes, roles, record.group)
-        )
+        sample = Sample(record.image, found.size, found.digest, boxes, classes, roles, record.group)
+        result.splits[record.split].append(sample)
+        result.origins[sample] = record, found.orientation
     if _widespread(lost, total):
         raise InputError(
             f"{dropped[0].file}: {lost} of the data set's {total} boxes are empty, not finite or outside their image. "

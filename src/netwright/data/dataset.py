@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from netwright.core.errors import InputError
-from netwright.core.images import PixelRange, Size
+from netwright.core.images import PixelRange, Pixels, Size
 
 SPLITS = ("train", "val", "test")
 
@@ -30,8 +31,15 @@ class Note:
     message: str
 
 
+class Mask(Protocol):
+    def read(self) -> Pixels:
+        """[height, width] of the upright image: indices into the data set's classes, or VOID."""
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """With a mask there are no boxes, and `labels` has each class that occurs in it."""
+
     path: Path
     size: Size  # upright
     digest: str  # of the file's bytes
@@ -39,6 +47,7 @@ class Sample:
     labels: NDArray[np.int64]  # [n]: indices into the data set's classes
     roles: NDArray[np.int64]  # [n]: values of Role
     group: str | None = None  # images of one group stay on one side of a split that we make
+    mask: Mask | None = None
 
     @property
     def objects(self) -> int:
@@ -55,6 +64,7 @@ class Dataset:
     notes: list[Note]
     pixel_range: PixelRange | None
     task: str = "detect"
+    void: tuple[int | str, ...] = ()  # the values in mask files that mean unlabelled
 
     def split(self, name: str) -> list[Sample]:
         """The samples of one split, or of "all"."""

@@ -9,7 +9,8 @@ from netwright.core.errors import InputError, choose
 from netwright.core.images import covering_range
 from netwright.data.cleaning import LABEL_FRAMES, clean
 from netwright.data.dataset import Dataset, Note, Sample
-from netwright.data.readers import coco, sku, voc, yolo
+from netwright.data.masks.attaching import MaskOptions, attach_files, attach_outlines
+from netwright.data.readers import coco, masks, sku, voc, yolo
 from netwright.data.readers.records import Annotations
 from netwright.data.readers.tree import Tree
 from netwright.data.splitting import settle
@@ -24,19 +25,29 @@ class Reader(Protocol):
     def read(self, tree: Tree, files: list[Path]) -> Annotations: ...
 
 
-READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo, "sku110k": sku}
+READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo, "sku110k": sku, "masks": masks}
+TASKS = {"detect": ("coco", "voc", "yolo", "sku110k"), "segment": ("coco", "masks")}  # and the formats that serve each
 
 
 def read_dataset(
-    path: Path, *, format: str | None = None, label_frame: str | None = None, group_by: str | None = None
+    path: Path,
+    *,
+    format: str | None = None,
+    task: str | None = None,
+    label_frame: str | None = None,
+    group_by: str | None = None,
+    mask_options: MaskOptions | None = None,
 ) -> Dataset:
+    """Without `task`, boxes mean detection, and masks alone mean segmentation."""
     if label_frame is not None:
         choose("--label-frame", label_frame, LABEL_FRAMES)
-    readers = READERS if format is None else {format: READERS[choose("--format", format, READERS)]}
+    formats = TASKS[choose("--task", task, TASKS)] if task else tuple(READERS)
+    formats = formats if format is None else (choose("--format", format, formats),)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     try:
-        name, annotations = _annotations(Tree(path), readers)
+        tree = Tree(path)
+        name, annotations = _annotations(tree, {each: READERS[each] for each in formats}, task)
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}.") from None
     except RecursionError:
@@ -44,12 +55,22 @@ def read_dataset(
     if not annotations.records:
         raise InputError(f"{path} is empty: its {name} annotations list no images.")
     cleaned = clean(annotations, label_frame)
+    task, named, void = "segment" if name == "masks" else task or "detect", annotations.classes, tuple[int | str, ...]()
+    if name == "masks":
+        coding = attach_files(cleaned, tree, mask_options or MaskOptions(), label_frame)
+        named, void = coding.classes, coding.void
+    elif mask_options and (mask_options.class_names or mask_options.void):
+        raise InputError(f"--class-names and --void are for mask files, but {path} was read as {name} data.")
+    elif task == "segment":
+        named = attach_outlines(cleaned, named, label_frame).classes
+    if task == "segment" and len(named) < 2:
+        raise InputError(f"{path}: its masks have {len(named)} class(es), and a segmenter needs two. See --void.")
     if not any(sample.objects for samples in cleaned.splits.values() for sample in samples):
         raise InputError(
             f"{path} has no labelled objects in its {name} annotations, such as {annotations.records[0].source}."
         )
     splits = settle(cleaned.splits, path, group_by, cleaned.notes)
-    classes = tuple(annotations.classes)
+    classes = tuple(named)
     lows, highs = zip(*cleaned.extremes, strict=True) if cleaned.extremes else ((), ())
     pixel_range = covering_range(min(lows), max(highs)) if lows else None
     notes = cleaned.notes + _class_notes(path, classes, splits)
@@ -61,11 +82,12 @@ def read_dataset(
                 "has images deeper than 8 bits; {:g} to {:g} becomes 0 to 255".format(*pixel_range),
             )
         )
-    return Dataset(path, name, classes, tuple(annotations.classes.values()), splits, notes, pixel_range)
+    return Dataset(path, name, classes, tuple(named.values()), splits, notes, pixel_range, task, void)
 
 
-def _annotations(tree: Tree, readers: dict[str, Reader]) -> tuple[str, Annotations]:
+def _annotations(tree: Tree, readers: dict[str, Reader], task: str | None) -> tuple[str, Annotations]:
     found = {name: files for name, reader in readers.items() if (files := reader.find(tree))}
+    spare = found.pop("masks") if "masks" in found and len(found) > 1 and task is None else []
     if len(found) > 1:
         evidence = " and ".join(f"{name} ({files[0]})" for name, files in found.items())
         raise InputError(f"{tree.path} holds labels in several formats: {evidence}. Choose one with --format.")
@@ -75,7 +97,11 @@ def _annotations(tree: Tree, readers: dict[str, Reader]) -> tuple[str, Annotatio
             f"{tree.path} {cause}. Expected {'; or '.join(reader.EXPECTED for reader in readers.values())}."
         )
     ((name, files),) = found.items()
-    return name, readers[name].read(tree, files)
+    annotations = readers[name].read(tree, files)
+    if spare or (task is None and any(box.outline for record in annotations.records for box in record.boxes)):
+        message = f"has {'masks' if spare else 'outlines'} beside its boxes; --task segment uses them"
+        annotations.notes.append(Note("task", str(tree.path), message))
+    return name, annotations
 
 
 def _class_notes(path: Path, classes: tuple[str, ...], splits: dict[str, list[Sample]]) -> list[Note]:
@@ -90,7 +116,9 @@ def _class_notes(path: Path, classes: tuple[str, ...], splits: dict[str, list[Sa
         if label not in used["train"]:
             others = " and ".join(split for split in used if label in used[split])
             message = (
-                f"only in {others}, so it cannot be learned" if others else "on no object; it is left out of averages"
+                f"only in {others}, so it cannot be learned"
+                if others
+                else "nowhere in its labels; it is left out of averages"
             )
             notes.append(Note("class", str(path), f"has the class {name!r} {message}"))
     return notes

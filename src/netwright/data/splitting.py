@@ -53,6 +53,9 @@ def _without_copies(samples: list[Sample], held_out: list[Sample], use: str, not
     for sample in samples:
         if twin := twins.get(sample.digest):
             agree = np.array_equal(sample.labels, twin.labels) and np.allclose(sample.boxes, twin.boxes, atol=0.5)
+            agree = agree and not (
+                sample.mask and twin.mask and not np.array_equal(sample.mask.read(), twin.mask.read())
+            )
             conflict = "" if agree else ", with conflicting labels"
             notes.append(
                 Note("duplicate-image", str(sample.path), f"is identical to {twin.path}{conflict}; left out of {use}")

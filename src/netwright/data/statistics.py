@@ -1,12 +1,18 @@
 """What the training labels say about the networks worth trying."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from PIL import Image
 
+from netwright.core.images import VOID
 from netwright.data.dataset import Role, Sample
+
+_SURVEYED_PIXELS = 30_000_000
+_Sizes = tuple[float, float, float, tuple[float, ...]]
 
 
 @dataclass(frozen=True)
@@ -20,18 +26,38 @@ class Statistics:
     longest: float  # the 98th percentile of the longer side
     crowd: int = 0  # the most objects in one image
     largest_side: int = 0  # of any image
+    areas: tuple[float, ...] = ()  # in masks: each class's, in some unit
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
         sizes = np.array([sample.size for sample in samples])
-        labels = np.concatenate([s.labels[s.roles == Role.OBJECT] for s in samples])
-        sides = np.concatenate(
-            [(s.boxes[:, 2:] - s.boxes[:, :2])[s.roles == Role.OBJECT] / max(s.size) for s in samples]
-        )
-        weights = 1 / np.maximum(np.bincount(labels), 10)[labels]  # a class with a stray box or two counts for less
-        small, large = np.quantile(np.sqrt(sides.prod(1)), [0.15, 0.9], weights=weights, method="inverted_cdf")
-        longest = np.quantile(sides.max(1), 0.98, weights=weights, method="inverted_cdf")
+        small, large, longest, areas = _of_masks(samples) if samples[0].mask else _of_boxes(samples)
         # Among frames of one area, the median aspect ratio maximises the images' mean log scale.
         aspect = float(np.median(sizes[:, 0] / sizes[:, 1]))
         side, crowd = round(np.quantile(sizes.max(1), 0.75)), max(sample.objects for sample in samples)
-        return cls(aspect, side, float(small), float(large), float(longest), crowd, int(sizes.max()))
+        return cls(aspect, side, float(small), float(large), float(longest), crowd, int(sizes.max()), areas)
+
+
+def _of_boxes(samples: Sequence[Sample]) -> _Sizes:
+    labels = np.concatenate([s.labels[s.roles == Role.OBJECT] for s in samples])
+    sides = np.concatenate([(s.boxes[:, 2:] - s.boxes[:, :2])[s.roles == Role.OBJECT] / max(s.size) for s in samples])
+    weights = 1 / np.maximum(np.bincount(labels), 10)[labels]  # a class with a stray box or two counts for less
+    small, large = np.quantile(np.sqrt(sides.prod(1)), [0.15, 0.9], weights=weights, method="inverted_cdf")
+    return small, large, np.quantile(sides.max(1), 0.98, weights=weights, method="inverted_cdf"), ()
+
+
+def _of_masks(samples: Sequence[Sample]) -> _Sizes:
+    """A class's size is its regions' thickness: four times their area over their outline, which is a square's side."""
+    count = int(np.clip(_SURVEYED_PIXELS / math.prod(samples[0].size), 4, 100))
+    one_of_each = {label: sample for sample in samples for label in sample.labels.tolist()}
+    areas, outlines = np.zeros((2, VOID + 1))
+    for sample in dict.fromkeys([*samples[:: -(-len(samples) // count)], *list(one_of_each.values())[:count]]):
+        assert sample.mask
+        mask, side = sample.mask.read(), max(sample.size)
+        areas += np.array(Image.fromarray(mask).histogram()) / side**2
+        for a, b in ((mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1])):
+            outlines += np.bincount(np.concatenate([a[a != b], b[a != b]]), minlength=VOID + 1) / side
+    present = np.flatnonzero(areas[:VOID])
+    thickness = np.minimum(4 * areas[present] / np.maximum(outlines[present], 1e-9), 1)
+    small, large = np.quantile(thickness, [0.15, 0.9], method="inverted_cdf")
+    return small, large, min(large, 4 * small), tuple(areas[: present[-1] + 1].tolist())

@@ -14,15 +14,17 @@ OPSET = 18
 
 
 def export_onnx(graph: nn.Module, size: Size, output_names: Sequence[str]) -> bytes:
-    """`graph` is on the CPU, and takes uint8 [N, H, W, 3].
+    """`graph` is on the CPU, and takes uint8 [N, H, W, 3]."""
+    return export_module(graph, torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8), output_names)
 
-    This uses the tracing exporter. The newer one takes seconds for each model, and a search exports dozens.
-    """
+
+def export_module(graph: nn.Module, example: torch.Tensor, output_names: Sequence[str] = ()) -> bytes:
+    """This uses the tracing exporter. The newer one takes seconds for each model, and a search exports dozens."""
     stream = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad():  # it warns of its age, and of each fixed size
         torch.onnx.export(
             graph,
-            (torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8),),
+            (example,),
             stream,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=OPSET,

@@ -19,6 +19,7 @@ from netwright.data.dataset import Dataset, Note, Sample
 from netwright.data.statistics import Statistics
 from netwright.engine.clock import Clock
 from netwright.engine.delivery import finish_all, write_front
+from netwright.engine.descent import Descent
 from netwright.engine.lab import Lab
 from netwright.engine.ledger import Ledger
 from netwright.engine.limit import Limit
@@ -31,9 +32,12 @@ from netwright.nets.families import cached_weights, fetch_weights
 from netwright.nets.network import Builder
 from netwright.report.page import write_report
 from netwright.runs.folder import claim
+from netwright.spaces.auto_deeplab import AutoDeepLabSpace
 from netwright.spaces.base import PublishedSpace, Space
 from netwright.strategies.base import Strategy
+from netwright.tasks.base import Task
 from netwright.tasks.detect.task import Detection
+from netwright.tasks.segment.task import Segmenting
 from netwright.training import machine
 from netwright.training.trainer import Trainer
 
@@ -49,6 +53,7 @@ class Settings:
     make_space: Callable[[Statistics, float], Space]  # from the data's statistics and the budget's capacity
     make_strategy: Callable[[Space, int], Strategy]  # from the space and the seed
     limit: Limit
+    differentiable: bool
     metric: str
     suppression: str
     trials: int | None
@@ -67,8 +72,10 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
             statistics = Statistics.of(dataset.split("train"))
             capacity = clock.budget * machine.steps_per_second(settings.device)
             space = settings.make_space(statistics, capacity)
-            anchors = space.seeds()[0].head.kind != "dense"
-            plan = Plan.of(clock.budget, capacity, pretrained=settings.pretrained, anchors=anchors)
+            anchors = space.seeds()[0].head.kind in ("retina", "rcnn")
+            plan = Plan.of(
+                clock.budget, capacity, pretrained=settings.pretrained and bool(space.sources), anchors=anchors
+            )
         weights = _weights(space, clock, watcher) if settings.pretrained else {}
         # The spill file goes on the run's own disk, since the system's temporary folder may be memory.
         disk = next(folder for folder in (settings.out, *settings.out.resolve().parents) if folder.is_dir())
@@ -77,14 +84,7 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
         )
         with closing(cache):
             with clock.spending("setup"):
-                task = Detection(
-                    dataset,
-                    statistics,
-                    cache,
-                    plan.least_crop,
-                    metric=settings.metric,
-                    suppression=settings.suppression,
-                )
+                task = _task(dataset, statistics, cache, plan, settings)
                 lab = Lab(
                     task=task,
                     builder=Builder(len(dataset.classes), weights, settings.seed),
@@ -126,7 +126,7 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
                 flips=settings.flips,
                 seed=settings.seed,
             )
-            search = _procedure(space, means)
+            search = _procedure(space, means, settings)
             search.run(seeds)
             front = finish_all(lab, ledger, space, settings.limit, clock, search.finishing_seconds)
             store.set_facts(flips=lab.flips._asdict(), order=search.order.model_dump())
@@ -134,7 +134,17 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
     write_report(settings.out)
 
 
-def _procedure(space: Space, means: Means) -> Procedure[Any]:
+def _task(dataset: Dataset, statistics: Statistics, cache: ImageCache, plan: Plan, settings: Settings) -> Task:
+    if dataset.task == "segment":
+        return Segmenting(dataset, statistics, cache, plan.least_crop)
+    return Detection(
+        dataset, statistics, cache, plan.least_crop, metric=settings.metric, suppression=settings.suppression
+    )
+
+
+def _procedure(space: Space, means: Means, settings: Settings) -> Procedure[Any]:
+    if settings.differentiable and isinstance(space, AutoDeepLabSpace):
+        return Descent(space, means)
     return SeparateTrials(space, means) if isinstance(space, PublishedSpace) else SharedRounds(space, means)
 
 

@@ -124,6 +124,7 @@ def write_front(
             architecture=architecture,
             classes=dataset.classes,
             class_ids=dataset.class_ids,
+            void=dataset.void,
             input_size=architecture.size,
             resize=Resize(pixel_range=dataset.pixel_range),
             thresholds=model.thresholds,

@@ -20,16 +20,19 @@ from netwright.core.images import Pixels
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
-from netwright.deploy.export import export_onnx
+from netwright.deploy.export import export_module, export_onnx
 from netwright.deploy.timing import Stopwatch
 from netwright.engine.clock import Clock
 from netwright.nets.network import Builder, Network, count_macs, count_params
 from netwright.nets.remap import remap
 from netwright.nets.standardising import fold_standardisation
+from netwright.nets.trellis.latency import Times
 from netwright.runtime.card import Thresholds
 from netwright.runtime.session import INPUT, open_session
 from netwright.runtime.tiles import Layout
+from netwright.spaces.auto_deeplab import Relaxation
 from netwright.tasks.base import Infer, Task
+from netwright.training.bilevel import Bilevel
 from netwright.training.sharing import SharedWeights
 from netwright.training.trainer import Learner, Schedule, Trainer
 
@@ -110,6 +113,20 @@ class Lab:
     def macs(self, architecture: Architecture) -> int:
         with self._clock.spending("timing"):
             return count_macs(self._builder.build(architecture)) * self.tiles(architecture)
+
+    def bilevel(self, relaxation: Relaxation, like: Architecture) -> Bilevel:
+        """A supernet ready to train, with the times of its operators at the widths of `like`."""
+
+        def time(layer: torch.nn.Module, example: torch.Tensor) -> float:
+            session, feed = open_session(export_module(layer.eval(), example), self.timing_threads), example.numpy()
+            return self.stopwatch.measure_ms([lambda: session.run(None, {INPUT: feed})], turns=1)
+
+        with self._clock.spending("timing"):
+            times, trainer = Times.measure(like, time), self._trainer
+        with self._clock.spending("training"):
+            return Bilevel(
+                self._task, trainer.samples, self._builder.classes, relaxation, times, trainer.device, trainer.seed
+            )
 
     def checkpoint(self, architectures: Sequence[Architecture]) -> None:
         """Keep these candidates' weights as they are now, in place of any kept before."""

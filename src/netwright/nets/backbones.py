@@ -21,6 +21,7 @@ class Backbone(nn.Module):
 
     strides: tuple[int, ...]
     channels: tuple[int, ...]
+    progress = 0.0  # of training, for regularisers that follow it
 
     def intact_start(self) -> list[nn.Module]:
         """The layers up to stride 4, if they are exactly those of a pretrained network. Training may freeze them."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from netwright.core.images import Size
 from netwright.core.parts import DenseHead
-from netwright.nets.layers import OVERLAP_PRIOR, Residual, conv_norm
+from netwright.nets.layers import OVERLAP_PRIOR, tower
 
 _CLASS_GAIN = 3  # class logits have far to travel from their prior, so they take larger steps
 
@@ -31,17 +31,8 @@ class Head(nn.Module):
 class _Level(nn.Module):
     def __init__(self, spec: DenseHead, width: int, classes: int) -> None:
         super().__init__()
-
-        def tower() -> nn.Module:
-            return nn.Sequential(
-                *(
-                    Residual(conv_norm(width, width, 3), conv_norm(width, width, 1, relu=False))
-                    for _ in range(spec.depth)
-                )
-            )
-
-        self.tower = tower()
-        self.class_tower = tower() if spec.towers == "split" and spec.depth else None
+        self.tower = tower(width, spec.depth)
+        self.class_tower = tower(width, spec.depth) if spec.towers == "split" and spec.depth else None
         # Objects start out rare, and boxes a few cells wide.
         self.any_class = _output(width, torch.tensor([-4.5 - math.log(classes)]) / _CLASS_GAIN)
         self.each_class = _output(width, torch.zeros(classes))

@@ -1,6 +1,7 @@
 """Small blocks that necks and heads share."""
 
 import math
+from collections.abc import Sequence
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,9 +12,9 @@ PLAIN_PACE = 0.25  # the share of the learning rate that layers without a norm c
 
 
 def conv_norm(
-    inputs: int, outputs: int, kernel: int, *, stride: int = 1, groups: int = 1, relu: bool = True
+    inputs: int, outputs: int, kernel: int, *, stride: int = 1, groups: int = 1, dilation: int = 1, relu: bool = True
 ) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 * dilation, dilation, groups, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), *[nn.ReLU(inplace=True)] * relu)
 
 
@@ -38,6 +39,21 @@ def upsampled(coarse: Tensor, fine: Tensor) -> Tensor:
     """`coarse` at twice its size, cut to the size of `fine`."""
     doubled, rows, columns = functional.interpolate(coarse, scale_factor=2.0), int(fine.shape[2]), int(fine.shape[3])
     return doubled[:, :, :rows, :columns] if rows % 2 or columns % 2 else doubled
+
+
+def size_at(image: Tensor, stride: int) -> list[int]:
+    """The rows and columns of a map of `image`."""
+    return [math.ceil(int(side) / stride) for side in image.shape[2:]]
+
+
+def resized(x: Tensor, size: Sequence[int]) -> Tensor:
+    size = [int(side) for side in size]
+    return x if size == size_at(x, 1) else functional.interpolate(x, size, mode="bilinear")
+
+
+def tower(width: int, depth: int) -> nn.Module:
+    blocks = (Residual(conv_norm(width, width, 3), conv_norm(width, width, 1, relu=False)) for _ in range(depth))
+    return nn.Sequential(*blocks)
 
 
 def silent(branch: nn.Sequential) -> nn.Sequential:

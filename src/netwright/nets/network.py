@@ -1,5 +1,6 @@
 """Builds networks from architectures, and counts their size."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,18 +12,26 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import PADDING
-from netwright.core.parts import CodedBackbone, TimmBackbone
+from netwright.core.parts import CodedBackbone, TimmBackbone, TrellisBackbone
 from netwright.nets.backbones import Backbone, Donor
 from netwright.nets.coded import CodedNet
 from netwright.nets.dense_head import Head
 from netwright.nets.fpn import Fpn, LastMap
+from netwright.nets.mask_head import AsppDecoder, PixelClassifier
 from netwright.nets.pyramid import Pyramid
 from netwright.nets.regions import Regions
 from netwright.nets.retina import Retina
 from netwright.nets.standardising import use_group_norm
+from netwright.nets.trellis.decoded import TrellisNet
 
-_NECKS: dict[str, Callable[..., nn.Module]] = {"pyramid": Pyramid, "fpn": Fpn, "none": LastMap}
-_HEADS: dict[str, Callable[..., nn.Module]] = {"dense": Head, "retina": Retina, "rcnn": Regions}
+_NECKS: dict[str, Callable[..., nn.Module]] = {"pyramid": Pyramid, "fpn": Fpn, "none": LastMap, "aspp": AsppDecoder}
+_HEADS: dict[str, Callable[..., nn.Module]] = {
+    "dense": Head,
+    "retina": Retina,
+    "rcnn": Regions,
+    "mask": PixelClassifier,
+}
+_LARGE_INPUT = 500_000  # pixels, from which shapes alone are quicker to follow than values
 _SPREAD = 58  # with PADDING, close to ImageNet's mean and deviation in every channel
 
 
@@ -47,19 +56,21 @@ class Builder:
     """Families that `weights` names start from those files, and the others from random weights."""
 
     def __init__(self, classes: int, weights: Mapping[str, Path] | None = None, seed: int = 0) -> None:
-        self._classes, self._weights, self._seed = classes, weights or {}, seed
+        self.classes, self._weights, self._seed = classes, weights or {}, seed
         self._donors: dict[tuple[str, Path | None], Donor] = {}
 
     def build(self, architecture: Architecture) -> Network:
-        with self._seeded():
+        with seeded(self._seed):
             backbone = self._backbone(architecture.backbone)
-        with self._seeded():
+        with seeded(self._seed):
             spec = architecture.neck
             neck = _NECKS[spec.kind](spec, backbone.strides, backbone.channels)
-            head = _HEADS[architecture.head.kind](architecture.head, spec.levels, spec.width, self._classes)
+            head = _HEADS[architecture.head.kind](architecture.head, spec.levels, spec.width, self.classes)
         return Network(architecture, backbone, neck, head).eval()
 
-    def _backbone(self, spec: TimmBackbone | CodedBackbone) -> Backbone:
+    def _backbone(self, spec: TimmBackbone | CodedBackbone | TrellisBackbone) -> Backbone:
+        if spec.kind == "trellis":
+            return TrellisNet(spec)
         backbone: Backbone
         weights = self._weights.get(spec.source or "")
         if spec.kind == "coded":
@@ -74,12 +85,13 @@ class Builder:
             use_group_norm(backbone)
         return backbone
 
-    @contextmanager
-    def _seeded(self) -> Iterator[None]:
-        """Layers draw from torch's global generator; this leaves the caller's state of it as it was."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self._seed)
-            yield
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Layers draw from torch's global generator; this leaves the caller's state of it as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def count_params(network: Network) -> int:
@@ -90,6 +102,8 @@ def count_params(network: Network) -> int:
 def count_macs(network: Network) -> int:
     """Multiply-adds of convolutions and matrix products for one image, from backbone to head."""
     width, height = network.architecture.size
+    if width * height > _LARGE_INPUT and network.architecture.head.kind != "rcnn":  # whose shapes depend on values
+        network = copy.deepcopy(network).to("meta")
     with FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, 3, height, width, device=next(network.parameters()).device))
     return counter.get_total_flops() // 2

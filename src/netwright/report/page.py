@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from netwright.core.files import write_text
-from netwright.runs.folder import REPORT, open_run
+from netwright.runs.folder import METRIC_NAMES, REPORT, open_run
 from netwright.runs.store import Store
 from netwright.runtime.card import CARD, Card
 
@@ -60,6 +60,7 @@ def write_report(folder: Path) -> None:
     )
     page = environment.get_template("page.html").render(
         run=run,
+        metric=METRIC_NAMES[run.metric],
         facts=facts,
         trials=trials,
         others=others,

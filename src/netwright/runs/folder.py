@@ -14,6 +14,7 @@ from netwright.runs.store import Store, Trial
 from netwright.runtime.card import CARD
 
 FRONT, MODELS, REPORT = "front.json", "models", "report.html"
+METRIC_NAMES = {"ap": "AP", "count_mae": "count MAE", "miou": "mIoU"}
 
 
 class Entry(Value):

@@ -51,6 +51,7 @@ class Card(Value):
     architecture: Architecture
     classes: tuple[str, ...]
     class_ids: tuple[int | str, ...]
+    void: tuple[int | str, ...] = ()  # the values that meant unlabelled in the mask files that it trained on
     input_size: Size
     resize: Resize
     thresholds: Thresholds | None = None

@@ -2,14 +2,16 @@
 
 import colorsys
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from netwright.runtime.detections import Detections
+from netwright.runtime.segmentation import Segmentation
 
 _MOST_CAPTIONS = 40  # more would hide the picture
-_MOST_LEGEND_ROWS = 12
+_MOST_LEGEND_ROWS, _LEAST_LEGEND_SIDE = 12, 160
 _HEAT = np.array([(0, 0, 0), (90, 20, 130), (220, 60, 60), (255, 170, 20), (255, 255, 200)])
 
 
@@ -18,26 +20,20 @@ def draw(image: Image.Image, found: Detections) -> Image.Image:
     picture = image.copy()
     pen, crowded = ImageDraw.Draw(picture), len(found) > _MOST_CAPTIONS
     scale = max(1, round(max(image.size) / 400))
-    font = ImageFont.load_default(max(10, 6 * scale))
+    font = _font(image)
     sides = (found.boxes[:, 2:] - found.boxes[:, :2]).min(1)
     width = max(1, min(scale, round(float(np.median(sides)) / 16))) if len(found) else 1
     one_class = len(set(found.indices)) == 1
-
-    def caption(x: float, y: float, text: str, colour: tuple[int, ...]) -> float:
-        *_, right, bottom = pen.textbbox((x + 3, y + 1), text, font)
-        pen.rectangle((x, y, right, bottom), fill=colour)
-        pen.text((x + 2, y), text, "black", font)
-        return bottom
 
     for i in reversed(range(len(found))):
         box, index = found.boxes[i].tolist(), found.indices[i]
         colour = _colour(i if crowded and one_class else index)
         pen.rectangle(box, outline=colour, width=width)
         if not crowded:
-            caption(box[0], box[1], f"{found.classes[index]} {found.scores[i]:.2f}", colour)
-    top = 0.0
-    for index, count in Counter(found.indices.tolist()).most_common(_MOST_LEGEND_ROWS if crowded else 0):
-        top = caption(0, top, f"{count} {found.classes[index]}", (255, 255, 255) if one_class else _colour(index)) + 1
+            _caption(pen, font, box[0], box[1], f"{found.classes[index]} {found.scores[i]:.2f}", colour)
+    if crowded:
+        counts = Counter(found.indices.tolist()).most_common()
+        _legend(picture, [(f"{n} {found.classes[i]}", (255, 255, 255) if one_class else _colour(i)) for i, n in counts])
     return picture
 
 
@@ -53,6 +49,42 @@ def draw_heat(image: Image.Image, found: Detections) -> Image.Image:
     ramp = [np.interp(range(256), np.linspace(0, 255, len(_HEAT)), channel) for channel in _HEAT.T]
     levels.putpalette(np.column_stack(ramp).astype(np.uint8).tobytes())
     return Image.blend(image.convert("L").convert("RGB"), levels.convert("RGB"), 0.7)
+
+
+def mask_image(found: Segmentation) -> Image.Image:
+    """The class indices, with a palette that makes them visible."""
+    image = Image.fromarray(found.mask)
+    image.putpalette([value for index in range(256) for value in _colour(index)])
+    return image
+
+
+def draw_mask(image: Image.Image, found: Segmentation) -> Image.Image:
+    """Each class's colour over the picture, and a legend if there is room. A background stays as it is."""
+    picture = Image.blend(image, mask_image(found).convert("RGB"), 0.5)
+    if found.classes[0].strip("_").lower() == "background":
+        picture.paste(image, mask=Image.fromarray(found.mask == 0))
+    shares = sorted(enumerate(found.pixels.items()), key=lambda item: -item[1][1])
+    if min(image.size) >= _LEAST_LEGEND_SIDE:
+        _legend(picture, [(name, _colour(index)) for index, (name, count) in shares if count])
+    return picture
+
+
+def _font(image: Image.Image) -> Any:
+    return ImageFont.load_default(max(10, round(max(image.size) / 67)))
+
+
+def _caption(pen: ImageDraw.ImageDraw, font: Any, x: float, y: float, text: str, colour: tuple[int, ...]) -> float:
+    """Returns its lower edge."""
+    *_, right, bottom = pen.textbbox((x + 3, y + 1), text, font)
+    pen.rectangle((x, y, right, bottom), fill=colour)
+    pen.text((x + 2, y), text, "black", font)
+    return bottom
+
+
+def _legend(picture: Image.Image, rows: list[tuple[str, tuple[int, ...]]]) -> None:
+    pen, font, top = ImageDraw.Draw(picture), _font(picture), 0.0
+    for text, colour in rows[:_MOST_LEGEND_ROWS]:
+        top = _caption(pen, font, 0, top, text, colour) + 1
 
 
 def _colour(number: int) -> tuple[int, ...]:

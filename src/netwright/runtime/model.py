@@ -1,10 +1,9 @@
 """A delivered model, ready to predict."""
 
 import functools
-import math
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, overload
@@ -18,14 +17,15 @@ from netwright.core.errors import InputError, choose
 from netwright.core.images import Pixels, read_image, scale_to_bytes, to_rgb
 from netwright.runtime.card import CARD, GRAPH, Card
 from netwright.runtime.detections import Detections
+from netwright.runtime.scale import certainty, probes
 from netwright.runtime.seams import join
+from netwright.runtime.segmentation import Segmentation, join_masks
 from netwright.runtime.session import INPUT, open_session, usable_cores
 from netwright.runtime.tiles import Layout, Tile
 
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
 TILES = {"auto": None, "on": True, "off": False}
-_PROBES = 5  # tiles that are looked at before a large image is cut up
-_WITNESSES = 3  # the best detections, by which a view is judged
+Prediction = Any  # Detections or Segmentation, by the model's task
 
 
 class _Prepared(NamedTuple):
@@ -58,16 +58,16 @@ class Model:
         return self.card.thresholds.min_score if self.card.thresholds else 0.0
 
     @overload
-    def predict(self, images: Source, *, min_score: float | None = None) -> Detections: ...
+    def predict(self, images: Source, *, min_score: float | None = None) -> Prediction: ...
     @overload
-    def predict(self, images: list[Any] | tuple[Any, ...], *, min_score: float | None = None) -> list[Detections]: ...
-    def predict(self, images: Any, *, min_score: float | None = None) -> Detections | list[Detections]:
+    def predict(self, images: list[Any] | tuple[Any, ...], *, min_score: float | None = None) -> list[Prediction]: ...
+    def predict(self, images: Any, *, min_score: float | None = None) -> Prediction:
         """Predict on a path, a PIL image or an RGB array; or on a list of them, which gives a list."""
         if isinstance(images, list | tuple):
             return list(self.stream(images, min_score=min_score))
         return self._run(self._prepare(images), min_score)
 
-    def stream(self, images: Iterable[Source], *, min_score: float | None = None) -> Iterator[Detections]:
+    def stream(self, images: Iterable[Source], *, min_score: float | None = None) -> Iterator[Prediction]:
         """Predict on each image in turn, while the next few are decoded."""
         pending: deque[Future[_Prepared]] = deque()
         with ThreadPoolExecutor(self._threads) as pool:
@@ -80,7 +80,7 @@ class Model:
                 yield self._run(future.result(), min_score)
 
     def read(self, source: Source) -> Image.Image:
-        """The upright RGB image to which this model's boxes refer."""
+        """The upright RGB image to which this model's results refer."""
         pixel_range = self.card.resize.pixel_range
         if isinstance(source, str | os.PathLike):
             return read_image(Path(source), pixel_range)
@@ -98,7 +98,8 @@ class Model:
     def _prepare(self, source: Source) -> _Prepared:
         image = self.read(source)
         card, tiles = self.card, self._tiles
-        if tiles is None and not (card.large_images and max(image.size) >= card.large_images.least_side):
+        large = card.task == "detect" and card.large_images and max(image.size) >= card.large_images.least_side
+        if tiles is None and not large:
             tiles = card.architecture.tiling is not None
         whole = Layout.of(image.size, card.input_size, None)
         return _Prepared(
@@ -108,36 +109,35 @@ class Model:
             else (Layout.of(image.size, card.input_size, self._tiling), image.copy() if image is source else image),
         )
 
-    def _run(self, prepared: _Prepared, min_score: float | None) -> Detections:
+    def _run(self, prepared: _Prepared, min_score: float | None) -> Prediction:
+        if self.card.task == "segment":
+            if min_score is not None:
+                raise InputError(f"A minimum score is for detectors, and {self.path} is a segmenter.")
+            layout, masks = self._view(prepared, lambda pixels, _: self._infer(pixels)[0][0])
+            return Segmentation(join_masks(layout, masks), self.classes, self.card.class_ids)
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score should be between 0 and 1, not {min_score}.")
-        return self._locate(prepared).above(self.min_score if min_score is None else min_score)
+        return join(*self._view(prepared, self._detect)).above(self.min_score if min_score is None else min_score)
 
-    def _locate(self, prepared: _Prepared) -> Detections:
-        """A large image may be a sharper picture of the usual scene, or a wider one. Then the view wins in which the
-        model is surer of objects of the size that it knows."""
+    def _view(self, prepared: _Prepared, see: Callable[[Pixels, Tile], Any]) -> tuple[Layout, list[Any]]:
+        """The layout that suits the image, and what the model sees in each of its tiles."""
         if prepared.whole:
             whole, pixels = prepared.whole
-            resized = self._detect(pixels, whole.tiles[0])
+            resized = [see(pixels, whole.tiles[0])]
         if not prepared.tiled:
-            return join(whole, [resized])
+            return whole, resized
         layout, image = prepared.tiled
-        seen = functools.cache(lambda tile: self._detect(layout.pixels(image, tile), tile))
-        if prepared.whole:
-            probes = [layout.tiles[int((i + 0.5) * len(layout.tiles) / _PROBES)] for i in range(_PROBES)]
-            if 0 < self._certainty([resized]) >= self._certainty([seen(tile) for tile in set(probes)]):
-                return join(whole, [resized])
-        return join(layout, [seen(tile) for tile in layout.tiles])
+        seen = functools.cache(lambda tile: see(layout.pixels(image, tile), tile))
+        if prepared.whole and (known := self.card.large_images):
+            as_one, in_tiles = (
+                certainty(each, known, self.min_score) for each in (resized, [*map(seen, probes(layout))])
+            )
+            if as_one >= in_tiles and as_one > 0:
+                return whole, resized
+        return layout, [*map(seen, layout.tiles)]
 
     def _detect(self, pixels: Pixels, tile: Tile) -> Detections:
-        outputs = self._session.run(None, {INPUT: pixels[None]})
-        return Detections.from_outputs(outputs, 0, tile.size, self.classes, self.card.class_ids)
+        return Detections.from_outputs(self._infer(pixels), 0, tile.size, self.classes, self.card.class_ids)
 
-    def _certainty(self, views: list[Detections]) -> float:
-        low, high = self.card.large_images.object_sides if self.card.large_images else (0, math.inf)
-        boxes, scores = np.concatenate([each.boxes for each in views]), np.concatenate([each.scores for each in views])
-        sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))
-        sure = scores >= self.min_score
-        usual = (sides >= low) & (sides <= high)
-        best = np.sort(scores[sure & usual])[-_WITNESSES:]
-        return float(best.mean() * usual[sure].mean()) if len(best) else 0.0
+    def _infer(self, pixels: Pixels) -> list[NDArray[Any]]:
+        return self._session.run(None, {INPUT: pixels[None]})

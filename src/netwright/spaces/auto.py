@@ -9,26 +9,26 @@ import random
 from typing import cast
 
 from netwright.core.architecture import Architecture
-from netwright.core.parts import STRIDES, DenseHead, PyramidNeck, TimmBackbone
+from netwright.core.parts import STRIDES, DenseHead, MaskHead, PyramidNeck, TimmBackbone
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
 from netwright.spaces.edits import beside, cut_backbone, other_depths
 from netwright.spaces.sizing import GRAIN, Sizer, frame
 
 _FAMILIES = ("mobilenetv4", "mobilenetv3", "mobilenetv2", "resnet18", "resnet50")
-_WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
+WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _CONTEXTS = _HEAD_DEPTHS = range(4)
 _SMALL_OBJECT = 19  # pixels that the small objects should span in the first guess
 _USEFUL_SIDE = 192  # the first guess is no smaller, unless the images are
 _STEPS_FOR_A_FAMILY = 3500  # a family is tried only if the budget pays for this many of its steps
 
 
-class _Own(Architecture):
+class Own(Architecture):
     """Tells the type checker which parts this space's architectures have."""
 
     backbone: TimmBackbone
     neck: PyramidNeck
-    head: DenseHead
+    head: DenseHead | MaskHead
 
 
 class AutoSpace:
@@ -58,7 +58,7 @@ class AutoSpace:
         finest = 4 if small < 14 else 8 if small < 28 else 16
         cut = max(2 * finest if finest < 16 else 16, 8 if large < 32 else 16 if large < 224 else 32)
         levels = tuple(stride for stride in STRIDES if finest <= stride <= cut)
-        width = min(_WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48, 16: 64}[finest] * max(1, self._scale)))
+        width = min(WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48, 16: 64}[finest] * max(1, self._scale)))
         neck = PyramidNeck(levels=levels, width=width, context=0 if large < 3 * cut else 1 if large < 8 * cut else 2)
         head = DenseHead(bins=min(max(4 * math.ceil(longest / cut / 4 + 0.25), 8), 32))
         size = self._sizer.fields(self._side)
@@ -69,7 +69,7 @@ class AutoSpace:
     def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
         if stage == "modules":
             return []
-        a = cast(_Own, architecture)
+        a = cast(Own, architecture)
         sizes = [self._resized(a, factor) for factor in (0.5, 0.72, 1.25)]
         return [*sizes[:2], *self._cuts(a), sizes[2], *self._levels(a)]
 
@@ -80,7 +80,7 @@ class AutoSpace:
             "modules": (self._depths, self._depths, self._widths, self._widths, self._contexts, self._head_depths),
         }[stage]
         while True:
-            if options := rng.choice(kinds)(cast(_Own, architecture)):
+            if options := rng.choice(kinds)(cast(Own, architecture)):
                 architecture = rng.choice(options)
                 if rng.random() > 0.35:
                     return architecture
@@ -93,7 +93,7 @@ class AutoSpace:
         return architecture
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
-        architecture = cast(_Own, architecture)
+        architecture = cast(Own, architecture)
         side, neck, backbone = self._sizer.side(architecture), architecture.neck, architecture.backbone
         smaller = min(side * math.sqrt(factor), side - GRAIN)
         options = [
@@ -101,82 +101,89 @@ class AutoSpace:
             architecture.replace(
                 backbone=backbone.replace(depths=tuple(depth // 2 for depth in backbone.depths)),
                 neck=neck.replace(context=neck.context // 2, width=min(neck.width, max(32, neck.width // 2))),
-                head=architecture.head.replace(depth=0, towers="joint"),
+                head=_with_depth(architecture.head, 0),
             ),
             self._resized(architecture, min(side, max(smaller, 64)) / side),
-            _with_cut(architecture, min(backbone.cut, 8)),
+            with_cut(architecture, min(backbone.cut, 8)),
         ]
         return next((option for option in options if option != architecture), None)
 
     def precedes(self, a: Architecture, b: Architecture) -> bool:
-        def structure(x: _Own) -> tuple[object, ...]:
+        def structure(x: Own) -> tuple[object, ...]:
             return (
                 x.size,
                 x.tiling,
-                x.soft_iou,
                 x.backbone.family,
                 x.backbone.cut,
                 x.neck.levels,
                 x.neck.fusion,
-                x.head.bins,
+                _with_depth(x.head, 0),
             )
 
-        def modules(x: _Own) -> tuple[int, ...]:
-            return *x.backbone.depths, x.neck.width, x.neck.context, x.head.depth, x.head.towers == "split"
+        def modules(x: Own) -> tuple[int, ...]:
+            return (
+                *x.backbone.depths,
+                x.neck.width,
+                x.neck.context,
+                x.head.depth,
+                getattr(x.head, "towers", "") == "split",
+            )
 
-        a, b = cast(_Own, a), cast(_Own, b)
+        a, b = cast(Own, a), cast(Own, b)
         return (
             a != b and structure(a) == structure(b) and all(x <= y for x, y in zip(modules(a), modules(b), strict=True))
         )
 
-    def _resized(self, a: _Own, factor: float) -> _Own:
+    def _resized(self, a: Own, factor: float) -> Own:
         return a.replace(**self._sizer.fields(min(max(self._sizer.side(a) * factor, 64), self._most_side)))
 
-    def _sizes(self, a: _Own) -> list[_Own]:
+    def _sizes(self, a: Own) -> list[Own]:
         return [self._resized(a, factor) for factor in (0.7, 0.84, 1.2)]
 
-    def _cuts(self, a: _Own) -> list[_Own]:
+    def _cuts(self, a: Own) -> list[Own]:
         large = self._statistics.large * self._sizer.side(a)  # a shallower cut must still be able to see a whole object
         cuts = [2 * a.backbone.cut, *[a.backbone.cut // 2] * (large <= 4 * a.backbone.cut)]
-        return [_with_cut(a, cut) for cut in cuts if cut in STRIDES[1:]]
+        return [with_cut(a, cut) for cut in cuts if cut in STRIDES[1:]]
 
-    def _levels(self, a: _Own) -> list[_Own]:
+    def _levels(self, a: Own) -> list[Own]:
         first, last = a.neck.levels[0], a.neck.levels[-1]
         spans = ((2 * first, last), (first // 2, last), (first, last // 2), (first, 2 * last))
-        return [_with_levels(a, low, high) for low, high in spans if STRIDES[0] <= low <= high <= a.backbone.cut]
+        return [with_levels(a, low, high) for low, high in spans if STRIDES[0] <= low <= high <= a.backbone.cut]
 
-    def _fusions(self, a: _Own) -> list[_Own]:
+    def _fusions(self, a: Own) -> list[Own]:
         if len(a.neck.levels) == 1:
             return []
         kinds = ["top-down", "two-way", *["none"] * (a.neck.levels[-1] == a.backbone.cut)]
         return [a.replace(neck=a.neck.replace(fusion=kind)) for kind in kinds if kind != a.neck.fusion]
 
-    def _heads(self, a: _Own) -> list[_Own]:
+    def _heads(self, a: Own) -> list[Own]:
         depth = max(1, a.head.depth)
         heads = (
             a.head.replace(towers=towers, depth=d) for towers, d in (("joint", 0), ("joint", depth), ("split", depth))
         )
         return [a.replace(head=head) for head in (*heads, a.head.replace(soft_iou=not a.soft_iou)) if head != a.head]
 
-    def _depths(self, a: _Own) -> list[_Own]:
+    def _depths(self, a: Own) -> list[Own]:
         return [a.replace(backbone=backbone) for backbone in other_depths(a.backbone)]
 
-    def _widths(self, a: _Own) -> list[_Own]:
-        widths = beside(a.neck.width, _WIDTHS)
+    def _widths(self, a: Own) -> list[Own]:
+        widths = beside(a.neck.width, WIDTHS)
         return [a.replace(neck=a.neck.replace(width=width)) for width in widths if width <= 96 * self._scale]
 
-    def _contexts(self, a: _Own) -> list[_Own]:
+    def _contexts(self, a: Own) -> list[Own]:
         return [a.replace(neck=a.neck.replace(context=n)) for n in beside(a.neck.context, _CONTEXTS)]
 
-    def _head_depths(self, a: _Own) -> list[_Own]:
-        return [
-            a.replace(head=a.head.replace(depth=n, towers=a.head.towers if n else "joint"))
-            for n in beside(a.head.depth, _HEAD_DEPTHS)
-        ]
+    def _head_depths(self, a: Own) -> list[Own]:
+        return [a.replace(head=_with_depth(a.head, n)) for n in beside(a.head.depth, _HEAD_DEPTHS)]
 
 
-def _with_cut(a: _Own, cut: int) -> _Own:
-    return _with_levels(
+def _with_depth(head: DenseHead | MaskHead, depth: int) -> DenseHead | MaskHead:
+    """Without towers, there are none to split."""
+    return head.replace(depth=0, towers="joint") if head.kind == "dense" and not depth else head.replace(depth=depth)
+
+
+def with_cut(a: Own, cut: int) -> Own:
+    return with_levels(
         a,
         min(a.neck.levels[0], cut),
         min(a.neck.levels[-1], cut),
@@ -184,7 +191,7 @@ def _with_cut(a: _Own, cut: int) -> _Own:
     )
 
 
-def _with_levels(a: _Own, first: int, last: int, backbone: TimmBackbone | None = None) -> _Own:
+def with_levels(a: Own, first: int, last: int, backbone: TimmBackbone | None = None) -> Own:
     """Fusion falls back to top-down where the new levels make another kind impossible, or the same thing."""
     backbone = backbone or a.backbone
     fusion = "top-down" if first == last or (a.neck.fusion == "none" and last != backbone.cut) else a.neck.fusion

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from netwright.core.architecture import Architecture
 
+PAPER_CAPACITY = 5e7  # small training steps, from which a published space has its full size
+
 
 class Space(Protocol):
     stages: tuple[str, ...]  # coarse to fine; each has its own mutations

@@ -1,20 +1,24 @@
 """Named architectures."""
 
 from netwright.core.architecture import Architecture
+from netwright.core.errors import InputError
 from netwright.core.images import Size
 from netwright.core.parts import (
     CodedBackbone,
     DenseHead,
     FpnNeck,
+    MaskHead,
     Proposals,
     PyramidNeck,
     RegionHead,
     RetinaHead,
     TimmBackbone,
+    TrellisBackbone,
     octaves,
     span,
 )
 from netwright.nets.families import FAMILIES
+from netwright.spaces.auto_deeplab import FOUND_CELL, FOUND_PATH, deeplab
 
 _CASCADE = RegionHead(stages=3)
 _GUIDED_CASCADE = RegionHead(proposals=Proposals(kind="guided", scales=octaves(8, 3), count=300), stages=3)
@@ -33,6 +37,23 @@ def _whole(family: str) -> Architecture:
 def _found(size: Size, code: str, source: str, finest: int, width: int, head: RegionHead) -> Architecture:
     neck = FpnNeck(levels=span(finest, 64), width=width)
     return Architecture(size=size, backbone=CodedBackbone(code=code, source=source), neck=neck, head=head)
+
+
+def _trellis(path: tuple[int, ...], filters: int = 20) -> Architecture:
+    return deeplab(TrellisBackbone(cell=FOUND_CELL, path=path, filters=filters), size=(2049, 1025))
+
+
+def for_task(architecture: Architecture, task: str) -> Architecture:
+    """With the usual head of `task`, unless it has one of that task's."""
+    neck = architecture.neck
+    if architecture.task == task:
+        return architecture
+    if neck.kind == "aspp":
+        raise InputError(f"Auto-DeepLab's networks are segmenters, and cannot serve the task {task}.")
+    if task == "detect":
+        return architecture.replace(task=task, head=DenseHead(bins=32))
+    fusion = {"fusion": "top-down"} if neck.kind == "pyramid" else {}
+    return architecture.replace(task=task, neck=neck.replace(levels=neck.levels[:1], **fusion), head=MaskHead())
 
 
 PRESETS = {family: _whole(family) for family in FAMILIES} | {
@@ -54,5 +75,11 @@ PRESETS = {family: _whole(family) for family in FAMILIES} | {
     "sm-nas-e5": _found(
         (1333, 800), "Xbottleneck_56_21-21-11111111111111-21111111", "resnext50", 4, 256, _GUIDED_CASCADE
     ),
+    "auto-deeplab-s": _trellis(FOUND_PATH),
+    "auto-deeplab-m": _trellis(FOUND_PATH, 32),
+    "auto-deeplab-l": _trellis(FOUND_PATH, 48),
+    "deeplabv3-path": _trellis((4, 8, *[16] * 10)),
+    "conv-deconv-path": _trellis((4, 4, 8, 8, 16, 16, 32, 32, 16, 8, 4, 4)),
+    "hourglass-path": _trellis((8, 16, 32, 16, 8, 4) * 2),
 }
 UNKNOWN = {"sm-nas-e1": "the backbone of SM-NAS's E1 is not known. sm-nas-e0 and sm-nas-e2 lie on either side of it"}

@@ -25,12 +25,11 @@ from netwright.core.parts import (
 )
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
-from netwright.spaces.base import Stage
+from netwright.spaces.base import PAPER_CAPACITY, Stage
 from netwright.spaces.edits import beside, cut_backbone, other_depths
 from netwright.spaces.sizing import GRAIN, SMALL_OBJECT, Sizer, frame
 from netwright.spaces.strings import mutate_string
 
-PAPER_CAPACITY = 5e7
 _FAMILIES = ("resnet18", "mobilenetv2", "resnet34", "resnet50", "resnext50", "resnet101", "resnext101")
 _SIZES = ((512, 512), (800, 600), (1080, 720), (1333, 800))
 _WIDTHS = (128, 256, 512)
@@ -51,6 +50,7 @@ class Structure(NamedTuple):
     @classmethod
     def of(cls, a: Architecture) -> "Structure":
         proposals, stages = (a.head.proposals.kind, a.head.stages) if a.head.kind == "rcnn" else (None, 0)
+        assert a.backbone.kind != "trellis"
         levels = () if a.neck.kind == "none" else a.neck.levels
         return cls(a.backbone.family, a.size, a.backbone.cut, levels, proposals, stages)
 
@@ -159,11 +159,12 @@ class SmNasSpace:
         part = rng.choice(("backbone", "backbone", "neck", "head"))
         if part == "neck":
             return architecture.replace(neck=neck.replace(width=rng.choice(beside(neck.width, self._widths))))
-        if part == "head" and head.kind != "dense":
+        if part == "head" and isinstance(head, RetinaHead | RegionHead):
             widths = [width * (_FC_FACTOR if head.kind == "rcnn" else 1) for width in self._widths]
             return architecture.replace(head=head.replace(width=rng.choice(beside(head.width, widths))))
         if backbone.kind == "timm":
             return architecture.replace(backbone=rng.choice(other_depths(backbone)))
+        assert backbone.kind == "coded"
         return architecture.replace(backbone=backbone.replace(code=str(mutate_string(backbone.parsed, rng))))
 
     def sample(self, relative: Architecture, stage: str, rng: random.Random) -> Architecture:
@@ -182,7 +183,7 @@ class SmNasSpace:
             return self._sizer.resized(architecture, max(smaller, least)) if side > least else architecture
 
         narrow = architecture.replace(neck=neck.replace(width=min(neck.width, max(16, neck.width // 2))))
-        if head.kind != "dense":
+        if isinstance(head, RetinaHead | RegionHead):
             narrow = narrow.replace(head=head.replace(width=min(head.width, max(16, head.width // 2))))
         return next((option for option in (resized(96), narrow, resized(64)) if option != architecture), None)
 

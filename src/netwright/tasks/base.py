@@ -20,6 +20,13 @@ Infer = Callable[[Pixels], Sequence[NDArray[Any]]]  # a graph, in torch or ONNX 
 _SCORING_PIXELS = 400_000  # in one batch, so that it stays in a CPU's cache
 
 
+def balancing_weights(counts: NDArray[Any], most: float) -> Tensor:
+    """A metric weighs classes alike. A loss goes half way, up to `most` times rarer than the commonest class, so that
+    a very rare one cannot drown the others."""
+    weights = np.maximum(counts, counts.max() / most) ** -0.5
+    return torch.from_numpy(weights * counts.sum() / (weights @ counts)).float()
+
+
 def batch_size(network: Network) -> int:
     """For scoring."""
     width, height = network.architecture.size

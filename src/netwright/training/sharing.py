@@ -104,9 +104,10 @@ class Optimiser:
     def _update(self, learning_rate: float) -> None:
         for (rate, decay, dense), group in self._groups.items():
             slots = [slot for _, slot in group]
+            # A cell may leave a block or an input unread, and then its layers get no gradient.
             adamw(
                 [slot.weight for slot in slots],
-                [parameter.grad for parameter, _ in group],  # type: ignore[misc]
+                [torch.zeros_like(each) if each.grad is None else each.grad for each, _ in group],
                 [slot.first_moment for slot in slots],
                 [slot.second_moment for slot in slots],
                 [],

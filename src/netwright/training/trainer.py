@@ -68,18 +68,18 @@ class Learner:
 
 class Trainer:
     def __init__(self, task: Task, samples: Sequence[Sample], recipe: Recipe, device: torch.device, seed: int) -> None:
-        self._task, self._samples, self._recipe, self._device, self._seed = task, samples, recipe, device, seed
+        self._task, self.samples, self._recipe, self.device, self.seed = task, samples, recipe, device, seed
         self._rng = np.random.default_rng(seed)
-        self._batches = self._shuffled(self._rng)
+        self._batches = shuffled(samples, recipe.batch_size, self._rng)
         self._has_bfloat16 = has_bfloat16(device)
         self.steps = 0
 
     def steps_in(self, epochs: int) -> int:
-        return math.ceil(epochs * len(self._samples) / self._recipe.batch_size)
+        return math.ceil(epochs * len(self.samples) / self._recipe.batch_size)
 
     def enrol(self, network: Network, weights: SharedWeights) -> Learner:
         """Take a newly built network. It inherits whatever `weights` already holds."""
-        network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._frozen(network).requires_grad_(False)
         weights.adopt(network)
         return Learner(network, weights)
@@ -95,6 +95,7 @@ class Trainer:
         while taken and (now := time.monotonic()) < until and self.steps - first < schedule.steps:
             rate = self._recipe.learning_rate * schedule.factor(now, self.steps - first)
             learner = min(taken, key=lambda each: (taken[each] + 0.5) / shares[each])
+            learner.network.backbone.progress = schedule.progress(now, self.steps - first)
             try:
                 self._step(learner, optimisers[learner], rate, flips)
             except (RuntimeError, MemoryError) as error:
@@ -111,26 +112,29 @@ class Trainer:
         until = time.monotonic() + seconds
         network = learner.network
         learner.weights.bind(network, averaged=True)
+        network.backbone.progress = 0
         self._set_training(network)
         norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d) and module.training]
         for norm in norms:
             norm.reset_running_stats()
         forward = network.features if set(norms).isdisjoint(network.head.modules()) else network
-        rng = np.random.default_rng(self._seed)  # the same images for every candidate, or chance would rank them
-        for count, samples in enumerate(itertools.islice(self._shuffled(rng), batches if norms else 0), 1):
+        rng = np.random.default_rng(self.seed)  # the same images for every candidate, or chance would rank them
+        for count, samples in enumerate(
+            itertools.islice(shuffled(self.samples, self._recipe.batch_size, rng), batches if norms else 0), 1
+        ):
             for norm in norms:
                 norm.momentum = 1 / count
-            forward(self._task.batch(samples, network.architecture, flips, rng, self._device)[0])
+            forward(self._task.batch(samples, network.architecture, flips, rng, self.device)[0])
             if time.monotonic() > until:
                 break
         return network.eval()
 
     def _step(self, learner: Learner, optimiser: Optimiser, learning_rate: float, flips: Flips) -> None:
         architecture = learner.network.architecture
-        images, targets = self._task.batch(next(self._batches), architecture, flips, self._rng, self._device)
+        images, targets = self._task.batch(next(self._batches), architecture, flips, self._rng, self.device)
         half = self._has_bfloat16 and learner.prefers_bfloat16()
         start = time.perf_counter()
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=half):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=half):
             loss = self._task.loss(learner.network, images, targets)
         finite = optimiser.step(loss, learning_rate)
         if len(learner.step_seconds[half]) < _PRECISION_TRIALS:
@@ -148,7 +152,9 @@ class Trainer:
     def _frozen(self, network: Network) -> nn.Module:
         return nn.ModuleList(network.backbone.intact_start() if self._recipe.frozen_start else [])
 
-    def _shuffled(self, rng: np.random.Generator) -> Iterator[list[Sample]]:
-        order = (self._samples[i] for _ in itertools.count() for i in rng.permutation(len(self._samples)))
-        while True:
-            yield list(itertools.islice(order, self._recipe.batch_size))
+
+def shuffled(samples: Sequence[Sample], batch_size: int, rng: np.random.Generator) -> Iterator[list[Sample]]:
+    """Batches without end, epoch after epoch."""
+    order = (samples[i] for _ in itertools.count() for i in rng.permutation(len(samples)))
+    while True:
+        yield list(itertools.islice(order, batch_size))

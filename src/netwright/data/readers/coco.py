@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import hotcoco
+import numpy as np
+
 from netwright.core.errors import InputError
 from netwright.core.files import read_text
 from netwright.data.dataset import Note, Role
@@ -56,7 +59,7 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
                 if category not in names:
                     raise ValueError(f"the category id {category!r} is not among the categories")
                 role = Role.CROWD if int(entry.get("iscrowd") or 0) else Role.OBJECT
-                records[image].boxes.append(Box(*_corners(entry), names[category], role))
+                records[image].boxes.append(Box(*_corners(entry), names[category], role, entry.get("segmentation")))
                 used.add(category)
         for name, identity in _ids_by_name(names, used, file).items():
             result.classes.setdefault(name, identity)
@@ -135,12 +138,24 @@ def _images(document: dict[str, Any], file: Path, split: str | None, tree: Tree)
     }
 
 
+def run_lengths(outline: dict[str, Any]) -> Any:
+    """Either form, as hotcoco takes it."""
+    (height, width), counts = outline["size"], outline["counts"]
+    if isinstance(counts, str):
+        return {"size": [height, width], "counts": counts.encode()}
+    if sum(counts) != width * height:
+        raise ValueError("its run lengths do not add up to the image's pixels")
+    return hotcoco.mask.frPyObjects([outline], height, width)[0]
+
+
 def _corners(entry: dict[str, Any]) -> tuple[float, float, float, float]:
-    """From `bbox`, or else around the polygons."""
+    """From `bbox`, or else around the outline."""
     box, outline = entry.get("bbox"), entry.get("segmentation")
     if not box and outline and isinstance(outline, list):
         xs, ys = ([float(value) for part in outline for value in part[axis::2]] for axis in (0, 1))
         return min(xs), min(ys), max(xs), max(ys)
+    if not box and isinstance(outline, dict):
+        box = np.ravel(hotcoco.mask.toBbox(run_lengths(outline))).tolist()
     if not isinstance(box, list) or len(box) != 4:
         raise ValueError(f"bbox should be [left, top, width, height], not {box!r}")
     left, top, width, height = (float("nan" if value is None else value) for value in box)

@@ -3,7 +3,7 @@
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netwright.data.dataset import Note, Role
 
@@ -15,6 +15,7 @@ class Box(NamedTuple):
     y2: float
     label: str
     role: Role = Role.OBJECT
+    outline: Any = None  # COCO's polygons or run lengths
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Record:
     """One image's annotations."""
 
     image: Path  # need not exist
-    source: Path  # the annotation file
+    source: Path  # the annotation file, or the mask
     split: str | None
     boxes: list[Box] = field(default_factory=list)
     declared_size: tuple[float, float] | None = None

@@ -1,13 +1,12 @@
 """Scores detectors on one fixed list of images, and chooses their suppression and thresholds there."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import Pixels
@@ -21,6 +20,7 @@ from netwright.runtime.tiles import Layout
 from netwright.tasks.base import Infer, batch_size
 from netwright.tasks.detect.graph import Suppression, detector_graph
 from netwright.tasks.detect.metrics import Objective, Scores, Truth
+from netwright.tasks.viewing import view
 
 SUPPRESSIONS = (
     *(Suppression("nms", overlap) for overlap in (0.55, 0.4, 0.7)),
@@ -81,26 +81,14 @@ class DetectionJudge:
     def _scores(
         self, infer: Callable[[Pixels], list[_Rows]], architecture: Architecture, batch: int, flips: Flips
     ) -> list[Scores]:
-        samples, axes = self._truth.samples, [axis for axis in (0, 1) if flips[axis]]
-        layouts = [Layout.of(sample.size, architecture.size, architecture.tiling) for sample in samples]
-
-        def frames() -> Iterator[tuple[Pixels, tuple[int, int]]]:
-            for sample, layout in zip(samples, layouts, strict=True):
-                image = Image.fromarray(np.flip(self._cache.get([sample])[0], tuple(1 - axis for axis in axes)))
-                yield from ((layout.pixels(image, tile), tile.size) for tile in layout.tiles)
-
-        def by_tile() -> Iterator[list[Detections]]:
-            stream = frames()
-            while some := list(itertools.islice(stream, batch)):
-                results = infer(np.stack([pixels for pixels, _ in some]))
-                yield from ([self._found(rows, i, size) for rows in results] for i, (_, size) in enumerate(some))
-
-        tiles, predictions = by_tile(), []
-        for layout in layouts:
-            predictions.append(
-                [join(layout, parts) for parts in zip(*itertools.islice(tiles, len(layout.tiles)), strict=True)]
+        predictions = []
+        for layout, tiles in view(self._truth.samples, self._cache, architecture, infer, batch, flips):
+            parts = (
+                [self._found(rows, place, tile.size) for rows in results]
+                for (results, place), tile in zip(tiles, layout.tiles, strict=True)
             )
-            for found, axis in itertools.product(predictions[-1], axes):
+            predictions.append([join(layout, each) for each in zip(*parts, strict=True)])
+            for found, axis in itertools.product(predictions[-1], np.flatnonzero(flips).tolist()):
                 found.boxes[:, [axis, axis + 2]] = layout.original[axis] - found.boxes[:, [axis + 2, axis]]
         return [self._truth.score(each) for each in zip(*predictions, strict=True)]
 

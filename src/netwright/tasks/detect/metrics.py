@@ -1,9 +1,9 @@
 """COCO average precision, counting error, and the score threshold that serves best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import hotcoco
 import numpy as np
@@ -14,6 +14,7 @@ from netwright.runtime.detections import Detections
 
 METRICS = ("ap", "count_mae")
 _ANY_AREA = 1e10
+_MOST_PAIRS = 5_000_000
 _RECALL_CAP = 300
 _THRESHOLDS = np.arange(1, 100) / 100
 _GOOD_F1 = 0.97  # of the best; among such thresholds, counts decide
@@ -25,47 +26,74 @@ def detection_cap(samples: Sequence[Sample]) -> int:
     return max(300, 100 * -(-5 * most // 400))
 
 
+class Matches(NamedTuple):
+    """One row for each detection that counts, image by image and class by class."""
+
+    scores: NDArray[np.float64]
+    labels: NDArray[np.int64]
+    places: NDArray[np.int64]  # by score, among those of its image and class
+    hits: NDArray[np.bool_]  # [n, 10]: at each IoU threshold
+    ignored: NDArray[np.bool_]  # [n, 10]
+
+
 class Truth:
     """The labels of some images, indexed once so that many models can be scored against them."""
 
     def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cap: int) -> None:
         self.samples, self.classes, self.cap = samples, classes, cap
-        annotations = [
-            # COCO has no "difficult", but it ignores an object whose area is out of range in just that way.
-            {"image_id": i, "category_id": label, "bbox": box, "iscrowd": int(role == Role.CROWD)}
-            | {"area": 2 * _ANY_AREA if role == Role.DIFFICULT else box[2] * box[3]}
-            for i, s in enumerate(samples)
-            for box, label, role in zip(_xywh(s.boxes).tolist(), s.labels.tolist(), s.roles.tolist(), strict=True)
-        ]
-        images = [{"id": i, "width": s.size[0], "height": s.size[1], "file_name": ""} for i, s in enumerate(samples)]
-        self._index = hotcoco.COCO({
-            "images": images,
-            "categories": [{"id": label, "name": name} for label, name in enumerate(classes)],
-            "annotations": [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)],
-        })  # fmt: skip
+        labels = np.concatenate([sample.labels[sample.roles == Role.OBJECT] for sample in samples])
+        self.objects = np.bincount(labels, minlength=len(classes))
+        # Matching holds every overlap of the images that it is given, so crowded ones go a few at a time.
+        parts = np.cumsum([len(sample.labels) * cap for sample in samples]) // _MOST_PAIRS
+        self._parts = [np.flatnonzero(parts == part).tolist() for part in np.unique(parts)]
+        self._indices = [self._index(images) for images in self._parts]
 
     def score(self, predictions: Sequence[Detections]) -> "Scores":
         """Classes are matched by name. Predictions of a class that these labels lack take no part in AP."""
         known = {name: label for label, name in enumerate(self.classes)}
         labels = np.array([known.get(name, -1) for name in predictions[0].classes])
-        rows = np.concatenate([
-            np.column_stack([np.full(len(found), i), _xywh(found.boxes), found.scores, labels[found.indices]])
-            for i, found in enumerate(predictions)
-        ])  # fmt: skip
-        evaluation = hotcoco.COCOeval(self._index, self._index.load_res(rows[rows[:, 6] >= 0]), "bbox")
-        evaluation.params.max_dets = sorted({min(_RECALL_CAP, self.cap), self.cap})
+        matches = [Matches(np.empty(0), *np.empty((2, 0), np.int64), *np.empty((2, 0, 10), bool))]
+        for images, index in zip(self._parts, self._indices, strict=True):
+            rows = np.concatenate([
+                np.column_stack([np.full(len(found), i), _xywh(found.boxes), found.scores, labels[found.indices]])
+                for i, found in ((i, predictions[i]) for i in images)
+            ])  # fmt: skip
+            matches += self._match(index, rows[rows[:, 6] >= 0])
+        return Scores(self, predictions, Matches(*map(np.concatenate, zip(*matches, strict=True))))
+
+    def _index(self, images: list[int]) -> Any:
+        samples = {i: self.samples[i] for i in images}
+        annotations = [
+            # COCO has no "difficult", but it ignores an object whose area is out of range in just that way.
+            {"image_id": i, "category_id": label, "bbox": box, "iscrowd": int(role == Role.CROWD)}
+            | {"area": 2 * _ANY_AREA if role == Role.DIFFICULT else box[2] * box[3]}
+            for i, s in samples.items()
+            for box, label, role in zip(_xywh(s.boxes).tolist(), s.labels.tolist(), s.roles.tolist(), strict=True)
+        ]
+        return hotcoco.COCO({
+            "images": [{"id": i, "width": s.size[0], "height": s.size[1], "file_name": ""} for i, s in samples.items()],
+            "categories": [{"id": label, "name": name} for label, name in enumerate(self.classes)],
+            "annotations": [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)],
+        })  # fmt: skip
+
+    def _match(self, index: Any, rows: NDArray[np.float64]) -> Iterator[Matches]:
+        evaluation = hotcoco.COCOeval(index, index.load_res(rows), "bbox")
+        evaluation.params.max_dets = [self.cap]
         evaluation.params.area_rng, evaluation.params.area_rng_lbl = [[0, _ANY_AREA]], ["all"]
         evaluation.evaluate()
-        evaluation.accumulate()
-        return Scores(self, predictions, evaluation)
+        for image in evaluation.eval_imgs:
+            if image and (count := len(image["dtScores"])):
+                hits, ignored = (np.array(image[key], bool).T for key in ("dtMatches", "dtIgnore"))
+                labels = np.full(count, image["category_id"])
+                yield Matches(np.array(image["dtScores"]), labels, np.arange(count), hits & ~ignored, ignored)
 
 
 class Scores:
-    def __init__(self, truth: Truth, predictions: Sequence[Detections], evaluation: Any) -> None:
-        self._truth, self._predictions, self._evaluation = truth, predictions, evaluation
-        precision = np.asarray(evaluation.eval["precision"])[..., 0, -1].mean(1)  # [IoU threshold, class]
-        self._present = np.flatnonzero(precision[0] >= 0)  # a class without objects has -1
-        self._precision = precision[:, self._present] if len(self._present) else np.zeros((len(precision), 1))
+    def __init__(self, truth: Truth, predictions: Sequence[Detections], matches: Matches) -> None:
+        self._truth, self._predictions, self._matches = truth, predictions, matches
+        self._present = np.flatnonzero(truth.objects)
+        curves = np.array([self._curve(label) for label in self._present.tolist()] or np.zeros((1, 2, 10)))
+        self._precision, self._recall = curves.transpose(1, 2, 0)  # [IoU threshold, class]
 
     @property
     def ap(self) -> float:
@@ -74,15 +102,22 @@ class Scores:
     @cached_property
     def best_threshold(self) -> float:
         """The threshold that counts best, among those with nearly the highest F1 at IoU 0.5."""
-        images = [image for image in self._evaluation.eval_imgs if image and len(image["dtScores"])]
-        if not images:
-            return 0.5
-        scores = np.concatenate([image["dtScores"] for image in images])
-        hits, ignored = (np.concatenate([image[key][0] for image in images]) > 0 for key in ("dtMatches", "dtIgnore"))
-        objects = sum(sample.objects for sample in self._truth.samples)
-        kept = [(scores >= threshold) & ~ignored for threshold in _THRESHOLDS]
-        f1 = np.array([2 * hits[rows].sum() / max(1, rows.sum() + objects) for rows in kept])
+        scores, _, _, hits, ignored = self._matches
+        kept = [(scores >= threshold) & ~ignored[:, 0] for threshold in _THRESHOLDS]
+        f1 = np.array([2 * hits[rows, 0].sum() / max(1, rows.sum() + self._truth.objects.sum()) for rows in kept])
         return self.counting_threshold(f1 >= _GOOD_F1 * f1.max())
+
+    def _curve(self, label: int) -> tuple[list[float], NDArray[np.float64]]:
+        """A class's average precision over 101 recalls, and its recall at 300 detections, at each IoU threshold."""
+        matches, objects = self._matches, self._truth.objects[label]
+        rows = np.flatnonzero(matches.labels == label)
+        rows = rows[np.argsort(-matches.scores[rows], kind="stable")]
+        found, tried = matches.hits[rows].T.cumsum(1), (~matches.ignored[rows].T).cumsum(1)
+        precision = np.pad(found / np.maximum(tried, 1), ((0, 0), (0, 1)))
+        envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
+        points = (np.searchsorted(each / objects, np.linspace(0, 1, 101)) for each in found)
+        recall = matches.hits[rows[matches.places[rows] < _RECALL_CAP]].sum(0) / objects
+        return [curve[at].mean() for curve, at in zip(envelope, points, strict=True)], recall
 
     def counting_threshold(self, allowed: NDArray[np.bool_] | bool = True) -> float:
         """The one with the least count error, averaged with its neighbours'; the middle one if several are as good."""
@@ -96,12 +131,11 @@ class Scores:
 
     def summary(self, min_score: float) -> dict[str, Any]:
         by_class = zip(self._present.tolist(), self._precision.mean(0).tolist(), strict=False)
-        recall = np.asarray(self._evaluation.eval["recall"])[:, self._present, 0, 0]
         return {
             "ap": self.ap,
             "ap50": float(self._precision[0].mean()),
             "ap75": float(self._precision[5].mean()),
-            "ar300": float(recall.mean()) if recall.size else 0.0,
+            "ar300": float(self._recall.mean()),
             "count_mae": self.count_mae(min_score),
             "count_rmse": float(np.sqrt((self._count_errors([min_score]) ** 2).mean())),
             "class_ap": {self._truth.classes[label]: ap for label, ap in by_class},

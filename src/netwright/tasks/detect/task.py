@@ -1,6 +1,5 @@
 """Detection as a `Task`."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
-from netwright.core.parts import working_size
-from netwright.data.augment import Flips, crop_batch, jitter_colour
+from netwright.data.augment import Flips, crop_samples, jitter_colour
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Dataset, Role, Sample
 from netwright.data.statistics import Statistics
 from netwright.nets.network import Network, normalise
 from netwright.nets.regions import Regions
 from netwright.runtime.detections import OUTPUTS
+from netwright.tasks.base import balancing_weights
 from netwright.tasks.detect.anchor_losses import retina_loss, two_stage_loss
 from netwright.tasks.detect.dense_loss import dense_loss
 from netwright.tasks.detect.graph import Suppression, detector_graph
@@ -43,10 +42,8 @@ class Detection:
         self.metric = metric
         self._objective = Objective(metric, sum(sample.objects for sample in validation) / len(validation))
         self._options = [each for each in SUPPRESSIONS if suppression in ("auto", each.method)]
-        # AP weighs classes alike; the loss goes half way, so that a very rare class cannot drown the others.
         counts = np.bincount(np.concatenate([s.labels for s in train]), minlength=len(dataset.classes))
-        weights = np.maximum(counts, counts.max() / 25) ** -0.5
-        self._class_weights = torch.from_numpy(weights * counts.sum() / (weights @ counts)).float()
+        self._class_weights = balancing_weights(counts, 25)
 
     def batch(
         self,
@@ -58,12 +55,9 @@ class Detection:
     ) -> tuple[Tensor, Targets]:
         # A crop only needs to hold the largest objects with some surroundings. Small crops mean more steps.
         longest = self._statistics.longest * architecture.side(self._statistics.image_side)
-        side = max(self._least_crop, 16 * math.ceil(1.5 * longest / 16))
-        crop = min(side, architecture.size[0]), min(side, architecture.size[1])
-        if architecture.tiling:  # a large image is slow to decode, and holds many crops
-            samples = [samples[i % max(1, len(samples) // 2)] for i in range(len(samples))]
-        sizes = [working_size(sample.size, architecture.size, architecture.tiling) for sample in samples]
-        images, placements = crop_batch(self._cache.get(samples), samples, sizes, crop, flips, rng)
+        side = max(self._least_crop, 1.5 * longest)
+        samples, images, placements = crop_samples(samples, self._cache, architecture, side, flips, rng)
+        crop = images.shape[2], images.shape[1]
         tables = []
         for i, (sample, placement) in enumerate(zip(samples, placements, strict=True)):
             moved, visible = placement.boxes(sample.boxes)

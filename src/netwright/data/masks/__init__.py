@@ -1,0 +1,1 @@
+"""Segmentation labels: what the pixels of mask files mean, and masks drawn from outlines."""

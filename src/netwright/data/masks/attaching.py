@@ -1,0 +1,135 @@
+"""Gives each cleaned sample its mask, once the masks have been checked against the images and each other."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from netwright.core.errors import InputError
+from netwright.core.images import VOID, Size
+from netwright.data.cleaning import Cleaned
+from netwright.data.dataset import Mask, Note, Sample
+from netwright.data.masks.coding import Coding, decide, is_smoothed
+from netwright.data.masks.files import MaskFile, Survey, spelt, survey
+from netwright.data.masks.outlines import Outlines
+from netwright.data.masks.tables import Table, found_table, given_table
+from netwright.data.readers.tree import Tree
+
+
+@dataclass(frozen=True)
+class MaskOptions:
+    class_names: str | None = None
+    void: str | None = None
+    known: Table | None = None  # a model's own, for data that names no classes but has only its values
+
+
+def attach_files(cleaned: Cleaned, tree: Tree, options: MaskOptions, label_frame: str | None) -> Coding:
+    paths = list(dict.fromkeys(record.source for record, _ in cleaned.origins.values()))
+    with ThreadPoolExecutor(4) as pool:
+        surveys = dict(zip(paths, pool.map(survey, paths), strict=True))
+    if smoothed := is_smoothed(surveys):
+        cleaned.notes.append(Note("mask-values", str(smoothed), "is not crisp, so all masks were thresholded at 128"))
+        for path, each in surveys.items():
+            surveys[path] = replace(each, palette={}, counts={255 * int(v > 127): 1 for v in each.counts})
+    holders = _holders(surveys)
+    table = given_table(options.class_names) if options.class_names else found_table(tree, paths[0], set(holders))
+    if not table and options.known and holders.keys() <= {row.number for row in options.known.rows}:
+        table = options.known
+    by_colour = _palettes_are_colours(surveys, table)
+    if by_colour:
+        holders = _holders(
+            {
+                path: replace(each, counts=dict.fromkeys(each.palette.values(), 1) or each.counts)
+                for path, each in surveys.items()
+            }
+        )
+    if not table and options.void is None:
+        _refuse_two_conventions(surveys, holders)
+    coding = decide(holders, table, options.void, tree.path, cleaned.notes)
+
+    def mask(sample: Sample) -> tuple[Mask, set[int]]:
+        record, orientation = cleaned.origins[sample]
+        found, labels = surveys[record.source], coding.labels
+        if by_colour and found.palette:
+            labels = {index: coding.labels[colour] for index, colour in found.palette.items()}
+        turn = _turn(sample, record.source, found.size, orientation, label_frame)
+        return MaskFile(record.source, turn, None if smoothed else labels), {labels[value] for value in found.counts}
+
+    _attach(cleaned, mask)
+    return coding
+
+
+def attach_outlines(cleaned: Cleaned, classes: Mapping[str, int | str], label_frame: str | None) -> Coding:
+    records = [record for record, _ in cleaned.origins.values()]
+    if not any(box.outline for record in records for box in record.boxes):
+        raise InputError(f"{records[0].source} has boxes but no outlines, so it cannot train or score a segmenter.")
+    first = next((name for name in classes if name.strip("_").lower() == "background"), "background")
+    classes = {first: classes.get(first, 0 if 0 not in classes.values() else -1), **classes}
+    if len(classes) > VOID:
+        raise InputError(
+            f"{records[0].source} has {len(classes)} classes with the background, and the limit is {VOID}."
+        )
+    labels = {name: label for label, name in enumerate(classes)}
+
+    def mask(sample: Sample) -> tuple[Mask, set[int]]:
+        record, orientation = cleaned.origins[sample]
+        turn = orientation if label_frame == "stored" else 1
+        outlines = Outlines.of(record, sample.size[::-1] if turn > 4 else sample.size, turn, labels)
+        return outlines, {0, *(label for _, label in outlines.shapes)}
+
+    _attach(cleaned, mask)
+    return Coding(dict(classes), {})
+
+
+def _attach(cleaned: Cleaned, mask: Callable[[Sample], tuple[Mask, set[int]]]) -> None:
+    for split, samples in list(cleaned.splits.items()):
+        for i, sample in enumerate(samples):
+            source, present = mask(sample)
+            labels = np.array(sorted(present - {VOID}), np.int64)
+            samples[i] = replace(sample, boxes=sample.boxes[:0], labels=labels, roles=0 * labels, mask=source)
+        if split == "test" and len(cleaned.splits) > 1 and not any(sample.objects for sample in samples):
+            message = "and all other test images have wholly unlabelled masks; skipped"
+            cleaned.notes.append(Note("unlabelled", str(cleaned.splits.pop(split)[0].path), message))
+
+
+def _holders(surveys: Mapping[Path, Survey]) -> dict[int, Path]:
+    return {value: path for path, each in reversed(list(surveys.items())) for value in each.counts}
+
+
+def _palettes_are_colours(surveys: Mapping[Path, Survey], table: Table | None) -> bool:
+    """Indices are the classes, unless a table names the palettes' colours. Optimisers give each file its own palette,
+    and then indices mean nothing."""
+    uses = {(colour, index): path for path, each in surveys.items() for index, colour in each.palette.items()}
+    colours = {colour for colour, _ in uses}
+    if table and colours and colours <= {row.colour for row in table.rows}:
+        return True
+    first: dict[int, tuple[int, Path]] = {}
+    for (colour, index), path in uses.items():
+        other, holder = first.setdefault(colour, (index, path))
+        if other != index and surveys[holder].palette.get(index) not in (None, colour):
+            raise InputError(
+                f"{holder} and {path} give the colour {spelt(colour)} different palette indices, so the classes are "
+                "unclear. Name the colours with --class-names, or save the masks as RGB."
+            )
+    return False
+
+
+def _refuse_two_conventions(surveys: Mapping[Path, Survey], holders: Mapping[int, Path]) -> None:
+    if holders.keys() == {0, 1, 255} and not any({1, 255} <= each.counts.keys() for each in surveys.values()):
+        raise InputError(
+            f"{holders[1]} marks regions with 1 and {holders[255]} with 255, and no mask has both. If they are one "
+            "class, save them alike. If 255 means unlabelled, say so with --void 255."
+        )
+
+
+def _turn(sample: Sample, path: Path, size: Size, orientation: int, label_frame: str | None) -> int:
+    """The EXIF orientation that makes the mask fit its upright image."""
+    turn = orientation if label_frame == "stored" else 1
+    if (size[::-1] if turn > 4 else size) == sample.size:
+        return turn
+    sizes = f"{path} is {size[0]}x{size[1]}, but its image {sample.path} is {sample.size[0]}x{sample.size[1]}"
+    if orientation > 4 and size[::-1] == sample.size:
+        raise InputError(f"{sizes} after its EXIF rotation. If masks were drawn before it, give --label-frame stored.")
+    raise InputError(f"{sizes}. A mask must have its image's size.")

@@ -1,0 +1,137 @@
+"""Decides, for a whole data set, which class each value in its masks stands for."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from netwright.core.errors import InputError
+from netwright.core.images import VOID
+from netwright.data.dataset import Note
+from netwright.data.masks.files import COLOUR, Survey, read_values, spelt
+from netwright.data.masks.tables import Row, Table, parse_value
+
+_VOID_NAME = re.compile(r"_*(void|unlabell?ed|ignored?)_*", re.IGNORECASE)
+_BINARY = ("background", "foreground")
+_SUSPECTS = 8  # masks whose edges are looked at
+_DARK, _LIGHT = 48, 207
+
+
+@dataclass(frozen=True)
+class Coding:
+    classes: dict[str, int | str]  # each name's value in the files
+    labels: dict[int, int]  # each value's class, or VOID
+
+    @property
+    def void(self) -> tuple[int | str, ...]:
+        return tuple(spelt(value) for value, label in self.labels.items() if label == VOID)
+
+
+def is_smoothed(surveys: Mapping[Path, Survey]) -> Path | None:
+    """A mask with blurred edges or JPEG noise, if there is one. Unless all are clearly binary, that is an error."""
+    suspects = sorted(surveys, key=lambda path: (not surveys[path].lossy, -len(surveys[path].counts)))[:_SUSPECTS]
+    solid = {path: _solid_values(path) for path in suspects if len(surveys[path].counts) > 4 or surveys[path].lossy}
+    smoothed = [
+        path
+        for path, values in solid.items()
+        if surveys[path].lossy or len(surveys[path].counts) - len(values) > max(2, len(values))
+    ]
+    if not smoothed:
+        return None
+    shades = [(_shade(value), count) for each in surveys.values() for value, count in each.counts.items()]
+    light, between = (sum(n for v, n in shades if low <= v < high) for low, high in ((_LIGHT, 256), (_DARK, _LIGHT)))
+    flat_between = any(
+        not (0 <= _shade(v) < _DARK or _LIGHT <= _shade(v) < 256) for each in solid.values() for v in each
+    )
+    if flat_between or between >= light:
+        cause = "is a JPEG" if surveys[smoothed[0]].lossy else "has smoothed edges"
+        raise InputError(
+            f"{smoothed[0]} {cause} and is not just black and white, so its classes cannot be told apart. "
+            "Save masks as PNG, and resize them by nearest neighbour only."
+        )
+    return smoothed[0]
+
+
+def _solid_values(path: Path) -> set[int]:
+    """Those that fill some square of 3 x 3 pixels. A value that only blends two others never does."""
+    values = read_values(path)
+    rows = (values[:, 1:-1] == values[:, :-2]) & (values[:, 1:-1] == values[:, 2:])
+    middle = values[1:-1, 1:-1]
+    flat = rows[:-2] & rows[1:-1] & rows[2:] & (middle == values[:-2, 1:-1]) & (middle == values[2:, 1:-1])
+    return set(np.unique(middle[flat]).tolist())
+
+
+def _shade(value: int) -> int:
+    """A grey level; -1 for a real colour."""
+    channels = (value - COLOUR).to_bytes(3) if value >= COLOUR else (value,)
+    return max(channels) if max(channels) - min(channels) < 24 else -1
+
+
+def decide(holders: Mapping[int, Path], table: Table | None, void: str | None, root: Path, notes: list[Note]) -> Coding:
+    """`holders` has each value that occurs, and a mask in which it does. `void` is the option of that name."""
+    values, coloured = set(holders), max(holders) >= COLOUR
+    named = _named(values, table, coloured) if table else {}
+    unlabelled = _unlabelled(values, named, void, coloured)
+    if table and (stray := sorted(values - named.keys() - unlabelled)):
+        raise InputError(
+            f"{holders[stray[0]]} has the value {spelt(stray[0])}, which {table.source} does not name. "
+            "Add it there, or say with --void that it means unlabelled."
+        )
+    if not table:
+        used = sorted(values - unlabelled)
+        binary = len(used) == 2 and used[0] == 0
+        named = dict(zip(used, _BINARY if binary else (str(spelt(value)) for value in used), strict=True))
+    classes: dict[str, int | str] = {}
+    for value, name in named.items():
+        if value not in unlabelled:
+            classes.setdefault(name, spelt(value))
+    if len(classes) > VOID:
+        raise InputError(f"{holders[max(holders)]}: the masks have {len(classes)} classes, and the limit is {VOID}.")
+    if values == {0, 255} and not unlabelled & values:
+        notes.append(Note("mask-values", str(root), "has only 0 and 255 in its masks, so 255 is the foreground"))
+    if ignored := ", ".join(str(spelt(value)) for value in sorted(values & unlabelled)):
+        notes.append(Note("mask-values", str(root), f"has unlabelled pixels, which count for nothing: value {ignored}"))
+    order = {name: label for label, name in enumerate(classes)}
+    return Coding(
+        classes, {value: order.get(name, VOID) for value, name in named.items()} | dict.fromkeys(unlabelled, VOID)
+    )
+
+
+def _named(values: set[int], table: Table, coloured: bool) -> dict[int, str]:
+    rows = table.rows
+    if rows[0].colour is not None and (coloured or values <= {row.colour for row in rows}):
+        keys = [row.colour for row in rows]
+    elif coloured and values != {0, max(values)} and not values <= {row.number for row in rows}:
+        raise InputError(f"{table.source} gives no colours, but the masks are in colour. Add r,g,b to each name.")
+    elif rows[0].number is not None and not (values == {0, 255} and [row.number for row in rows] == [0, 1]):
+        keys = [row.number for row in rows]
+    else:
+        if len(rows) == 1 and len(values - {0}) == 1:
+            rows = [Row(_BINARY[0]), *rows]
+        # Names count from 0, unless the values are sparse and there is just one name for each.
+        sparse = [each for each in (values, values - {255}) if len(each) == len(rows)]
+        counted = values - {255} <= set(range(len(rows))) and (values != {0, 255} or len(rows) != 2)
+        keys = list(range(len(rows)) if counted or not sparse else sorted(sparse[0]))
+    named: dict[int, str] = {}
+    for key, row in zip(keys, rows, strict=True):
+        if key is not None and named.setdefault(key, row.name) != row.name:
+            raise InputError(f"{table.source}: {spelt(key)} stands for both {named[key]!r} and {row.name!r}.")
+    return named
+
+
+def _unlabelled(values: set[int], named: dict[int, str], void: str | None, coloured: bool) -> set[int]:
+    if void == "none":
+        return set()
+    by_name = {value for value, name in named.items() if _VOID_NAME.fullmatch(name)}
+    usual = by_name if len(named) - len(by_name) > 1 else set()  # "unlabeled" beside one class is the background
+    if 255 not in named and not coloured and (named or not values <= {0, 255}):
+        usual = usual | {255}
+    if void is None:
+        return usual
+    if (value := parse_value(void)) is not None:
+        return usual | {value}
+    if void not in named.values():
+        raise InputError(f"--void {void!r} is not a number, a colour, the name of a class, or none.")
+    return usual | {value for value, name in named.items() if name == void}

@@ -1,0 +1,119 @@
+"""Class tables: the files, or lists, that name the values in masks."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from netwright.core.errors import InputError
+from netwright.core.files import read_text
+from netwright.data.masks.files import colour_value
+from netwright.data.readers.records import class_name
+from netwright.data.readers.tree import Tree, fold
+
+_FILE = re.compile(
+    r"_?(classes|labels|class_?names|class_dict|label_?map|label_colou?rs|colou?r_?map|id2label)\.(txt|csv|json)"
+)
+_TITLE = re.compile(r"names?|class(es|.?name)?|labels?|r|g|b|red|green|blue|id|index|(pixel.?)?value|colou?r")
+_CITYSCAPES = {
+    7: "road", 8: "sidewalk", 11: "building", 12: "wall", 13: "fence", 17: "pole", 19: "traffic light",
+    20: "traffic sign", 21: "vegetation", 22: "terrain", 23: "sky", 24: "person", 25: "rider", 26: "car", 27: "truck",
+    28: "bus", 31: "train", 32: "motorcycle", 33: "bicycle",
+}  # fmt: skip
+_VOC = (
+    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person "
+    "pottedplant sheep sofa train tvmonitor"
+)
+
+
+class Row(NamedTuple):
+    name: str
+    number: int | None = None
+    colour: int | None = None
+
+
+class Table(NamedTuple):
+    source: str
+    rows: list[Row]
+
+
+def given_table(names: str) -> Table:
+    """A file, or names with commas between them."""
+    if re.search(r"\.(txt|csv|json)$", names.lower()):
+        return _read(Path(names))
+    return Table("--class-names", [Row(class_name(name)) for name in names.split(",")])
+
+
+def table_of(classes: Sequence[str], ids: Sequence[int | str], void: Sequence[int | str]) -> Table:
+    """The one that a model was trained with."""
+    named = [*zip(classes, ids, strict=True), *(("void", each) for each in void)]
+    return Table("the model", [Row(name, parse_value(str(each))) for name, each in named])
+
+
+def found_table(tree: Tree, mask: Path, values: set[int]) -> Table | None:
+    """From the data set's own file, or else from the well-known set whose layout and values it has."""
+    tables = [_read(file) for file in tree.files if _FILE.fullmatch(fold(file.name))]
+    tables = [table for table in tables if table.rows[0].colour is not None] or tables
+    if other := next((table for table in tables if table.rows != tables[0].rows), None):
+        raise InputError(
+            f"{tables[0].source} and {other.source} name the classes differently. Choose with --class-names."
+        )
+    if tables:
+        return tables[0]
+    if re.search(r"_gt(fine|coarse)_labelids", fold(mask.name)):
+        return Table("Cityscapes", [Row(_CITYSCAPES.get(value, "void"), value) for value in range(34)])
+    if re.search(r"_gt(fine|coarse)_labeltrainids", fold(mask.name)):
+        return Table("Cityscapes", [Row(name) for name in _CITYSCAPES.values()])
+    if fold(mask.parent.name) == "segmentationclass" and values == {*range(21), 255}:
+        return Table("Pascal VOC", [Row(name) for name in _VOC.split()])
+    return None
+
+
+def parse_value(text: str) -> int | None:
+    """A number, or a colour as #rrggbb or r,g,b."""
+    row = _row(f"_,{text}")
+    return None if row.name != "_" else row.number if row.colour is None else row.colour
+
+
+def _read(file: Path) -> Table:
+    text = read_text(file)
+    rows = _json_rows(text, file) if file.suffix.lower() == ".json" else _text_rows(text)
+    if not rows or not all(row.name for row in rows) or len({(r.number is None, r.colour is None) for r in rows}) > 1:
+        raise InputError(f"{file} should give each class a name, and all or none of them a number or a colour.")
+    return Table(str(file), rows)
+
+
+def _json_rows(text: str, file: Path) -> list[Row]:
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{file}, line {error.lineno}, column {error.colno}: malformed JSON ({error.msg}).") from None
+    if isinstance(document, dict) and all(isinstance(each, str | int | list) for each in document.values()):
+        return [_row(f"{key},{','.join(map(str, v)) if isinstance(v, list) else v}") for key, v in document.items()]
+    return (
+        [Row(class_name(n)) for n in document]
+        if isinstance(document, list) and all(isinstance(n, str) for n in document)
+        else []
+    )
+
+
+def _text_rows(text: str) -> list[Row]:
+    """Comments, a header, and the line that labelme puts before the first class are left out."""
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not re.match(r"#\s|__ignore__", line)]
+    titles = re.split(r"\s*[,;\t]\s*", lines[0].lower().replace('"', "")) if lines else []
+    return [_row(line) for line in lines[len(titles) > 1 and all(map(_TITLE.fullmatch, titles)) :]]
+
+
+def _row(line: str) -> Row:
+    """A name with a number, a colour, both or neither, on either side of it."""
+    line = re.sub(r"#([0-9a-fA-F]{6})\b", lambda found: ",".join(map(str, bytes.fromhex(found[1]))), line)
+    # A space parts the name from what precedes it, and from a colour; "zone 2" is a name.
+    line = re.sub(r"^(\d+\s+)+|(\s+\d+){3,4}$", lambda found: f",{','.join(found[0].split())},", line)
+    cells = [cell.strip(' "') for cell in re.split(r"[,;:\t]", line)]
+    numbers = [int(cell) for cell in cells if cell.isdecimal()]
+    name = class_name(", ".join(cell for cell in cells if cell and not cell.isdecimal()))
+    if len(numbers) not in (0, 1, 3, 4) or not name:
+        return Row("" if len(cells) > 1 else line)
+    colour = colour_value(*numbers[-3:]) if len(numbers) > 1 else None
+    return Row(name, numbers[0] if len(numbers) in (1, 4) else None, colour)

@@ -1,0 +1,32 @@
+"""The `auto` space for segmentation: the same backbones and pyramid, with one output level."""
+
+from netwright.core.architecture import Architecture
+from netwright.core.parts import STRIDES, MaskHead, PyramidNeck
+from netwright.spaces.auto import WIDTHS, AutoSpace, Own, with_cut, with_levels
+from netwright.spaces.edits import beside, cut_backbone
+
+
+class AutoSegmentSpace(AutoSpace):
+    """Sizes in the statistics are those of regions' thickness."""
+
+    def seeds(self) -> list[Architecture]:
+        small, large = (self._side * each for each in (self._statistics.small, self._statistics.large))
+        finest, cut = 4 if small < 16 else 8, 16 if large < 24 else 32
+        width = min(WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48}[finest] * max(1, self._scale)))
+        parts = {"neck": PyramidNeck(levels=(finest,), width=width, context=1), "head": MaskHead()}
+        parts |= self._sizer.fields(self._side)
+        return [
+            Architecture.model_validate({"task": "segment", "backbone": cut_backbone(family, cut), **parts})
+            for family in self.sources
+        ]
+
+    def _cuts(self, a: Own) -> list[Own]:
+        return [with_cut(a, cut) for cut in beside(a.backbone.cut, STRIDES[1:])]
+
+    def _levels(self, a: Own) -> list[Own]:
+        return [
+            with_levels(a, level, level) for level in beside(a.neck.levels[0], STRIDES[:3]) if level <= a.backbone.cut
+        ]
+
+    def _heads(self, a: Own) -> list[Own]:
+        return [a.replace(head=MaskHead(depth=0 if a.head.depth else 1))]

@@ -1,0 +1,109 @@
+"""Segmentation as a `Task`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from netwright.core.architecture import Architecture
+from netwright.core.images import Pixels
+from netwright.data.augment import Flips, crop_samples, jitter_colour
+from netwright.data.cache import ImageCache
+from netwright.data.dataset import Dataset, Sample
+from netwright.data.statistics import Statistics
+from netwright.nets.network import Network, normalise
+from netwright.runtime.segmentation import OUTPUTS, join_masks
+from netwright.runtime.tiles import Layout
+from netwright.tasks.base import Infer, balancing_weights, batch_size
+from netwright.tasks.segment.loss import segment_loss
+from netwright.tasks.segment.metrics import METRICS, Confusion
+from netwright.tasks.viewing import view
+
+_CROP_SHARE, _CROP_MARGIN = 0.375, 32  # a crop's least share of the image's side, and what context adds to the usual
+_LABEL_STRIDE = 2  # the loss looks at one point in this many pixels each way
+_NO_FLIPS = Flips()
+
+
+class Segmenting:
+    metric = METRICS[0]
+    output_names: tuple[str, ...] = OUTPUTS
+
+    def __init__(self, dataset: Dataset, statistics: Statistics, cache: ImageCache, least_crop: int) -> None:
+        self._classes, self._statistics, self._cache, self._least_crop = dataset.classes, statistics, cache, least_crop
+        areas = np.pad(statistics.areas, (0, len(dataset.classes) - len(statistics.areas)))
+        self._class_weights = balancing_weights(areas, 100)
+
+    def batch(
+        self,
+        samples: Sequence[Sample],
+        architecture: Architecture,
+        flips: Flips,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> tuple[Tensor, Tensor]:
+        side = max(self._least_crop + _CROP_MARGIN, _CROP_SHARE * architecture.side(self._statistics.image_side))
+        samples, images, placements = crop_samples(samples, self._cache, architecture, side, flips, rng)
+        crop = images.shape[2], images.shape[1]
+        masks = zip(self._cache.masks(samples), placements, strict=True)
+        labels = np.stack([placement.mask(mask, crop, _LABEL_STRIDE) for mask, placement in masks])
+        return normalise(jitter_colour(images.to(device), rng)), torch.from_numpy(labels).to(device).long()
+
+    def loss(self, network: Network, images: Tensor, targets: Tensor) -> Tensor:
+        return segment_loss(network(images)[0], targets, self._class_weights.to(images.device))
+
+    def graph(self, network: Network, choice: None = None) -> nn.Module:
+        return SegmenterGraph(network).eval()
+
+    def reported(self, merit: float) -> float:
+        return merit
+
+    def judge(self, samples: Sequence[Sample]) -> "SegmentationJudge":
+        return SegmentationJudge(samples, self._classes, self._cache)
+
+
+class SegmenterGraph(nn.Module):
+    """[N, H, W, 3] to the class of each pixel."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        (logits,) = self.network(normalise(images))
+        logits = functional.interpolate(logits, self.network.architecture.size[::-1], mode="bilinear")
+        return (logits.argmax(1).to(torch.uint8),)
+
+
+class SegmentationJudge:
+    def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cache: ImageCache) -> None:
+        self._samples, self._classes, self._cache = samples, classes, cache
+
+    @torch.no_grad()
+    def score(self, network: Network, mirrors: Sequence[Flips] = (_NO_FLIPS,)) -> list[float]:
+        graph, device = SegmenterGraph(network).eval(), next(network.parameters()).device
+
+        def infer(images: Pixels) -> list[NDArray[Any]]:
+            return [graph(torch.from_numpy(images).to(device))[0].cpu().numpy()]
+
+        return [self._miou(infer, network.architecture, batch_size(network), flips) for flips in mirrors]
+
+    def tune(self, network: Network) -> list[None]:
+        return [None]
+
+    def calibrate(self, infer: Infer, architecture: Architecture, choice: None) -> tuple[float, None]:
+        return self._miou(infer, architecture, 1, _NO_FLIPS), None
+
+    def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> Pixels:
+        return join_masks(layout, [masks[0] for (masks,) in outputs])
+
+    def _miou(self, infer: Infer, architecture: Architecture, batch: int, flips: Flips) -> float:
+        confusion = Confusion(self._classes, self._classes)
+        views = view(self._samples, self._cache, architecture, infer, batch, flips)
+        for sample, (layout, tiles) in zip(self._samples, views, strict=True):
+            mask = join_masks(layout, [masks[place] for (masks,), place in tiles])
+            confusion.add(self._cache.masks([sample])[0], flips.mirror(mask))
+        return confusion.summary()["miou"]
