@@ -16,6 +16,7 @@ from pathlib import Path
 import torch
 
 import netwright
+from netwright.core.decisions import at_random
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
@@ -55,7 +56,7 @@ def chance(data, run, budget):
     decoded, rng = netwright.open_run(run).trials[0].architecture, random.Random(0)
     space = AutoDeepLabSpace(Statistics.of(read_dataset(data).split("train")), CAPACITY)
     space._shape = space._shape._replace(layers=len(decoded.backbone.path), blocks=len(decoded.backbone.cell))
-    drawn = [space.sample(decoded, "cells", rng) for _ in range(3)]
+    drawn = [space.decide(decoded, "cells", at_random(rng)) for _ in range(3)]
     for name, each in (("decoded", decoded), *(("random", each) for each in drawn)):
         backbone = decoded.backbone.replace(cell=each.backbone.cell, path=each.backbone.path)
         with tempfile.TemporaryDirectory() as scratch:

@@ -13,6 +13,7 @@ from torchvision.models.detection._utils import BoxCoder, Matcher
 from writers import targets_of, write_blocks
 
 from netwright.core.architecture import Architecture
+from netwright.core.decisions import at_random
 from netwright.core.images import letterbox, read_image
 from netwright.core.parts import CodedBackbone, FpnNeck, Proposals, RegionHead, RetinaHead, octaves
 from netwright.data.augment import Flips
@@ -164,7 +165,7 @@ SPACE = SmNasSpace(Statistics(aspect=1.3, image_side=96, small=0.2, large=0.4, l
 @pytest.mark.parametrize("choice", range(9))
 def test_every_head_trains_and_exports_under_a_drawn_backbone_and_neck(detection, choice):
     (task, dataset), rng = detection, random.Random(choice)
-    architecture = SPACE.sample(SPACE.seeds()[0], "structure", rng)
+    architecture = SPACE.decide(SPACE.seeds()[0], "structure", at_random(rng))
     structure = Structure.of(architecture)._replace(**SPACE.choices()[3][choice])
     structure = structure._replace(levels=()) if choice % 4 == 0 else structure
     architecture = SPACE.mutate(SPACE.build(structure), "modules", rng)

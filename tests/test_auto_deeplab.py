@@ -10,6 +10,7 @@ import torch
 from test_training import DEVICES
 
 import netwright
+from netwright.core.decisions import at_random
 from netwright.core.parts import TrellisBackbone
 from netwright.core.trellis import OPERATORS, STRIDES, Shape, decode_cell, decode_path, edges, paths
 from netwright.data.augment import Flips
@@ -213,7 +214,7 @@ def test_long_skips_change_only_paths_that_come_back_up():
 @pytest.mark.parametrize("seed", range(7))
 def test_sampled_networks_and_named_paths_run_at_odd_sizes_and_export(seed):
     space, rng = AutoDeepLabSpace(STREETS, 9000, skips=bool(seed % 2), tiles=False), random.Random(seed)
-    architecture = space.mutate(space.sample(None, "cells", rng), "cells", rng)
+    architecture = space.mutate(space.decide(None, "cells", at_random(rng)), "cells", rng)
     if seed < 3:
         named = PRESETS[("deeplabv3-path", "conv-deconv-path", "hourglass-path")[seed]]
         architecture = space.build(FOUND_CELL[:1], named.backbone.path)

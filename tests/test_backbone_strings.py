@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import netwright
 from netwright.core.codes import Code
+from netwright.core.decisions import at_random
 from netwright.core.parts import CodedBackbone, Proposals, TimmBackbone
 from netwright.nets.coded import CodedNet
 from netwright.nets.families import FAMILIES
@@ -92,7 +93,7 @@ def test_the_number_of_valid_strings():
 def test_mutations_are_valid_and_small(start):
     rng, code, bases = random.Random(0), Code.parse(start), set()
     for _ in range(300):
-        child = mutate_string(code, rng)
+        child = mutate_string(code, at_random(rng))
         assert is_valid(child)
         assert (child != code, child.block, len(child.stages)) == (True, code.block, len(code.stages))
         assert abs(len(child.layout) - len(code.layout)) <= 3

@@ -9,6 +9,7 @@ from test_strategies import CELLS
 
 import netwright
 from netwright.core.architecture import Architecture
+from netwright.core.decisions import at_random
 from netwright.core.pareto import Point, ranks
 from netwright.data.statistics import Statistics
 from netwright.engine import assembly, lab
@@ -43,7 +44,7 @@ def test_a_large_budget_gets_the_paper_s_space_and_a_small_one_says_what_it_gets
 def test_each_stage_changes_only_its_own_choices(space):
     rng, heads = random.Random(0), set()
     for _ in range(300):
-        parent = space.sample(SEED, "structure", rng)
+        parent = space.decide(SEED, "structure", at_random(rng))
         heads.add(Structure.of(parent)[-2:])
         assert space.build(Structure.of(parent)) == parent == Architecture.model_validate_json(parent.model_dump_json())
         child = space.mutate(parent, "modules", rng)

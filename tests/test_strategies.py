@@ -8,13 +8,16 @@ import statistics
 import pytest
 
 from netwright.core.architecture import Architecture
+from netwright.core.decisions import at_random
 from netwright.core.pareto import Point, hypervolume, ranks, select
 from netwright.data.statistics import Statistics
 from netwright.spaces.auto import AutoSpace
 from netwright.strategies.base import Result
+from netwright.strategies.controller import Controller
 from netwright.strategies.evolution import Evolution
 from netwright.strategies.pruning import PartialOrderPruning
 from netwright.strategies.random_search import RandomSearch
+from netwright.strategies.surrogate import Surrogate
 
 CELLS = Statistics(aspect=4 / 3, image_side=640, small=0.06, large=0.3, longest=0.4)
 SPACE = AutoSpace(CELLS, 4000)
@@ -107,16 +110,16 @@ def test_results_steer_evolution():
         assert statistics.median(map(trait, small)) < trait(SEED) < statistics.median(map(trait, large))
 
 
-@pytest.mark.parametrize("kind", [Evolution, RandomSearch])
+@pytest.mark.parametrize("kind", [Evolution, RandomSearch, Controller, Surrogate])
 def test_a_seed_reproduces_a_strategy(kind):
-    leaders = [evolve(kind(SPACE, seed), peak_at(400, 24)) for seed in (0, 0, 1)]
+    leaders = [evolve(kind(SPACE, seed), peak_at(400, 24), 4) for seed in (0, 0, 1)]
     assert leaders[0] == leaders[1] != leaders[2]
 
 
 def test_each_stage_changes_only_its_own_choices():
     rng = random.Random(0)
     for _ in range(200):
-        parent = SPACE.sample(SEED, "structure", rng)
+        parent = SPACE.decide(SEED, "structure", at_random(rng))
         child = SPACE.mutate(parent, "modules", rng)
         assert (child.size, child.backbone.cut, child.neck.levels, child.neck.fusion) == (
             parent.size, parent.backbone.cut, parent.neck.levels, parent.neck.fusion,

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from netwright.api.inspection import inspect as inspect
     from netwright.api.models import evaluate as evaluate
     from netwright.api.models import load as load
+    from netwright.api.optimizing import Study as Study
+    from netwright.api.optimizing import optimize as optimize
     from netwright.api.searching import demo as demo
     from netwright.api.searching import search as search
     from netwright.api.searching import train as train
@@ -35,6 +37,7 @@ _HOMES = {
     "NetwrightError": "core.errors",
     "Run": "runs.folder",
     "Segmentation": "runtime.segmentation",
+    "Study": "api.optimizing",
     "demo": "api.searching",
     "describe": "api.inspection",
     "em_merge": "nets.merger.merge",
@@ -42,6 +45,7 @@ _HOMES = {
     "inspect": "api.inspection",
     "load": "api.models",
     "open_run": "runs.folder",
+    "optimize": "api.optimizing",
     "search": "api.searching",
     "train": "api.searching",
 }

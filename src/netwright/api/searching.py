@@ -59,11 +59,12 @@ def search(
     modular_weights: str | None = None,
     relaxation: str | None = None,
     long_skips: bool = False,
+    stem: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Run:
     """Search, train and export a front of models. A bare `budget` is in seconds, and a bare `max_latency` in ms."""
     clock = _clock(budget)
-    request = Request(space, strategy, modular_weights, relaxation, long_skips)
+    request = Request(space, strategy, modular_weights, relaxation, long_skips, stem)
     if trials is not None and trials < 1:
         raise InputError(f"--trials should be at least 1, not {trials}.")
     limit = math.inf if max_latency is None else parse_duration(max_latency, unit="ms", what="--max-latency")
@@ -144,8 +145,6 @@ def _run(
         from netwright.data.augment import Flips
         from netwright.engine import assembly
         from netwright.engine.limit import Limit
-        from netwright.strategies.evolution import Evolution
-        from netwright.strategies.random_search import RandomSearch
         from netwright.training.machine import pick_device
 
     settings = assembly.Settings(
@@ -154,7 +153,7 @@ def _run(
         differentiable=request.differentiable,
         metric=metric,
         suppression=suppression,
-        make_strategy=RandomSearch if request.strategy == "random" else Evolution,
+        make_strategy=request.make_strategy,
         limit=Limit(limit),
         trials=trials,
         flips=flips and Flips(*flips),

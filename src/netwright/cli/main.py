@@ -77,8 +77,8 @@ def search(
     budget: Budget = "5m",
     out: Out = None,
     max_latency: Annotated[str | None, Option(help="A hard limit for one image, such as 5ms.")] = None,
-    space: Annotated[str, Option(help="auto, sm-nas or auto-deeplab.")] = "auto",
-    strategy: Annotated[str, Option(help="auto, evolution, random or differentiable.")] = "auto",
+    space: Annotated[str, Option(help="auto, sm-nas, spinenet or auto-deeplab.")] = "auto",
+    strategy: Annotated[str, Option(help="auto, evolution, surrogate, controller, random or differentiable.")] = "auto",
     trials: Annotated[
         int | None, Option(help="Try at most this many architectures. The budget is still spent.")
     ] = None,
@@ -87,6 +87,7 @@ def search(
     ] = None,
     relaxation: Annotated[str | None, Option(help="For auto-deeplab: auto, exact as published, or sampled.")] = None,
     long_skips: Annotated[bool, Option("--long-skips", help="For auto-deeplab: add U-Net style skips.")] = False,
+    stem: Annotated[str | None, Option(help="For spinenet: auto, paper, or a pretrained backbone.")] = None,
     format: Format = None,
     task: Task = None,
     label_frame: LabelFrame = None,

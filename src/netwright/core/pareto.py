@@ -23,6 +23,15 @@ def ranks(points: Sequence[Point]) -> list[int]:
     return result
 
 
+def front(points: Sequence[Point]) -> list[Point]:
+    """The distinct points that nothing dominates, cheapest first."""
+    kept: list[Point] = []
+    for point in sorted(points, key=lambda point: (point.cost, -point.score)):
+        if not kept or point.score > kept[-1].score:
+            kept.append(point)
+    return kept
+
+
 def hypervolume(points: Sequence[Point], reference: Point) -> float:
     """The area that `points` dominate up to `reference`, with cost on a log axis."""
     area, best = 0.0, reference.score

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from netwright.core import spine
 from netwright.core.codes import PATTERN, Code
 from netwright.core.files import Value
 from netwright.core.images import Size, fitted_size
@@ -141,6 +142,88 @@ class TrellisBackbone(Value):
         return f"[{cell}] {_joined(self.path, '-')} f{self.filters}" + " skips" * self.skips
 
 
+class Permuted(Value):
+    """SpineNet's blocks. Each fuses two earlier ones, and may lie at any stride."""
+
+    blocks: tuple[spine.Block, ...] = Field(min_length=1, max_length=64)
+    scale: float = Field(default=1.0, ge=0.0625, le=4)  # of the blocks' widths
+    alpha: float = Field(default=0.5, ge=0.125, le=4)  # a parent is resampled at this share of its width
+    repeats: int = Field(default=1, ge=1, le=8)  # copies of each block
+    drop: float = Field(default=0.0, ge=0, lt=1)  # stochastic depth: the last block's chance of being skipped
+
+    @model_validator(mode="after")
+    def _has_outputs(self) -> Self:
+        strides = spine.outputs(self.blocks)
+        if any(block.stride not in LEVELS for block in self.blocks):
+            raise ValueError(f"a block's stride must be one of {LEVELS}")
+        if not self.blocks[-1].output or strides != span(strides[0], strides[-1]):
+            raise ValueError(
+                "the last block must be an output, and the outputs must have consecutive strides, one each"
+            )
+        return self
+
+    @property
+    def table(self) -> str:
+        """Each block's stride, kind and parents. A star marks an output."""
+        blocks = (f"{b.stride}{b.kind[0]}{'*' * b.output}({b.parents[0]},{b.parents[1]})" for b in self.blocks)
+        return f"spine [{' '.join(blocks)}] x{self.scale:g}" + f" r{self.repeats}" * (self.repeats > 1)
+
+
+class SpineBackbone(Permuted):
+    """The paper's stem of two bottlenecks at stride 4, and then the permuted blocks."""
+
+    kind: Literal["spine"] = "spine"
+    swish: bool = False  # in place of ReLU
+
+    @model_validator(mode="after")
+    def _has_parents(self) -> Self:
+        spine.check_parents(self.blocks, len(spine.STEM))
+        return self
+
+    @property
+    def cut(self) -> int:
+        return spine.outputs(self.blocks)[-1]
+
+    @property
+    def family(self) -> str:
+        return "spinenet"
+
+    @property
+    def source(self) -> None:
+        return None
+
+    @property
+    def summary(self) -> str:
+        return self.table
+
+
+class SpineNeck(Permuted):
+    """Permuted blocks after an ordinary backbone, whose maps are numbered from 0 at stride 4, and their endpoints."""
+
+    kind: Literal["spine"] = "spine"
+    width: _Width
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        return spine.outputs(self.blocks)
+
+    @property
+    def summary(self) -> str:
+        return f"{self.table} w{self.width}"
+
+
+class EndpointNeck(Value):
+    """The backbone's last maps, each brought to `width` channels and not fused."""
+
+    kind: Literal["endpoints"] = "endpoints"
+    levels: tuple[int, ...] = Field(min_length=1)
+    width: _Width
+
+    @property
+    def summary(self) -> str:
+        return f"endpoints w{self.width}"
+
+
 class PyramidNeck(Value):
     kind: Literal["pyramid"] = "pyramid"
     levels: tuple[int, ...] = Field(min_length=1)  # the strides at which the head predicts
@@ -219,6 +302,7 @@ class RetinaHead(Value):
     width: _Width = 256
     depth: int = Field(default=4, ge=1, le=8)
     scales: _Scales = octaves(4, 3)  # of the anchors, in strides; each comes in three aspect ratios
+    norm: bool = False  # whether the towers have a BatchNorm for each level
     soft_iou: bool = False
 
     @property

@@ -51,7 +51,7 @@ _ERASED = 2  # pixels
 class Settings:
     out: Path
     make_space: Callable[[Statistics, float], Space]  # from the data's statistics and the budget's capacity
-    make_strategy: Callable[[Space, int], Strategy]  # from the space and the seed
+    make_strategy: Callable[[Space, float, int], Strategy[Architecture]]  # from the space, the trials and the seed
     limit: Limit
     differentiable: bool
     metric: str
@@ -117,7 +117,7 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
             if slowest.tiling:
                 ledger.say(f"predicting in tiles, about {lab.tiles(slowest)} for an image; latency is for all of them")
             means = Means(
-                make_strategy=lambda: settings.make_strategy(space, settings.seed),
+                make_strategy=lambda trials: settings.make_strategy(space, trials, settings.seed),
                 lab=lab,
                 ledger=ledger,
                 plan=plan,

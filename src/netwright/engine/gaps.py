@@ -10,7 +10,9 @@ from netwright.strategies.base import Proposal
 SPAN = 4.0  # a front's latencies should differ by at least this factor
 
 
-def fill_gap(latencies: Mapping[Architecture, float], space: Space, seen: Collection[Architecture]) -> Proposal | None:
+def fill_gap(
+    latencies: Mapping[Architecture, float], space: Space, seen: Collection[Architecture]
+) -> Proposal[Architecture] | None:
     """A shrunk relative of one of the models: below the fastest if the span is short, or else in the widest gap."""
     order = sorted(latencies, key=latencies.__getitem__)
     gaps = sorted(

@@ -33,7 +33,7 @@ SpaceT = TypeVar("SpaceT", bound=Space)
 class Means:
     """What a procedure works with."""
 
-    make_strategy: Callable[[], Strategy]
+    make_strategy: Callable[[float], Strategy[Architecture]]  # for about this many trials
     lab: Lab
     ledger: Ledger
     plan: Plan
@@ -47,7 +47,7 @@ class Procedure(ABC, Generic[SpaceT]):
     def __init__(self, space: SpaceT, means: Means) -> None:
         self._space, self._means, self._lab, self._ledger = space, means, means.lab, means.ledger
         self._plan, self._clock, self._limit = means.plan, means.clock, means.limit
-        self._strategy = means.make_strategy()
+        self._strategy = means.make_strategy(0)
         self._flips_known = means.flips is not None
         self._lab.flips = means.flips or Flips()
         self._leading: Candidate | None = None
@@ -113,6 +113,7 @@ class Procedure(ABC, Generic[SpaceT]):
                 seconds.append(time.monotonic() - start)
             except CandidateError as error:
                 self._ledger.record(candidate, "failed", str(error))
+                self._strategy.refused(candidate.architecture, None)
             self._ledger.say()
         if seconds:
             self._scoring_seconds = sum(seconds) / len(seconds)
@@ -122,7 +123,7 @@ class Procedure(ABC, Generic[SpaceT]):
         self._strategy.tell(results)
         self._order.tell(results)
 
-    def _consider(self, proposal: Proposal, why: str) -> None:
+    def _consider(self, proposal: Proposal[Architecture], why: str) -> None:
         """Admit a proposal unless the strategy objects. What is a little too slow may be the best there is at a lower
         resolution, so that is considered in its place."""
         candidate = self._admit(proposal, why, ask_strategy=True)
@@ -131,7 +132,9 @@ class Procedure(ABC, Generic[SpaceT]):
             if smaller and smaller not in self._ledger.tried:
                 self._admit(Proposal(smaller, candidate.architecture), "shrunk to the latency limit", ask_strategy=True)
 
-    def _admit(self, proposal: Proposal, why: str, *, ask_strategy: bool = False, latency: float = 0) -> Candidate:
+    def _admit(
+        self, proposal: Proposal[Architecture], why: str, *, ask_strategy: bool = False, latency: float = 0
+    ) -> Candidate:
         candidate = self._ledger.open(*proposal)
         candidate.latency_ms = latency or candidate.latency_ms
         try:
@@ -141,9 +144,11 @@ class Procedure(ABC, Generic[SpaceT]):
                 self._timing_seconds = time.monotonic() - start
         except CandidateError as error:
             self._ledger.record(candidate, "failed", str(error))
+            self._strategy.refused(candidate.architecture, None)
             return candidate
         if candidate.latency_ms > self._limit.target:
             self._ledger.record(candidate, "pruned", f"over the latency limit's target of {self._limit.target:.2f} ms")
+            self._strategy.refused(candidate.architecture, self._cost(candidate))
         elif ask_strategy and (objection := self._strategy.objection(candidate.architecture, self._cost(candidate))):
             self._saved += 1
             self._ledger.record(candidate, "pruned", objection)

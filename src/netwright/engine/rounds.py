@@ -32,6 +32,8 @@ class SharedRounds(Procedure[Space]):
         rounds = plan.rounds(
             self._space.stages, done, self._clock.remaining, self._scoring_seconds + self._timing_seconds / 2
         )
+        self._strategy = self._means.make_strategy(min(len(rounds) * plan.newcomers, ledger.room))
+        self._tell(dict.fromkeys(ledger.live, True))
         for ledger.stage, end in rounds:
             if self._schedule.progress(time.monotonic()) < end:  # a slow round may have used this one's time
                 self._recruit()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from netwright.core.architecture import Architecture
+from netwright.core.decisions import at_random
 from netwright.core.pareto import Point, dominates, select
 from netwright.engine.ledger import Candidate
 from netwright.engine.procedure import Means, Procedure
@@ -20,6 +21,7 @@ from netwright.training.trainer import Schedule
 _RANDOM_SHARE = 0.1  # of a stage's trials, which come before the strategy's
 _TRAINING_SHARE = 0.75  # of a trial's time; the rest is for timing and scoring
 _MOST_OVERRUN = 2.0  # a slow network may take this many times a trial's time for its steps
+_MOST_TOLD = 500  # of the latest trials at a time, besides the front
 _MOST_REPEATS = 200  # proposals in a row that were tried before
 
 
@@ -50,7 +52,7 @@ class SeparateTrials(Procedure[PublishedSpace]):
         starts = [Proposal(seed) for seed in seeds]
         for stage in self._space.protocol:
             self._stage = stage
-            ledger.stage, self._strategy = self._stage.name, self._means.make_strategy()
+            ledger.stage, self._strategy = stage.name, self._means.make_strategy(min(stage.trials, ledger.room))
             end += self._stage.share
             earlier = list(ledger.live)
             if self._stage.inherits:
@@ -65,7 +67,7 @@ class SeparateTrials(Procedure[PublishedSpace]):
             ledger.round += 1
 
     def _run_stage(
-        self, starts: list[Proposal], latencies: Mapping[Architecture, float], end: float
+        self, starts: list[Proposal[Architecture]], latencies: Mapping[Architecture, float], end: float
     ) -> list[Candidate]:
         """The first trial sets the steps of all: those that fit in its time, up to the paper's epochs."""
         ledger, stage = self._ledger, self._stage
@@ -99,21 +101,25 @@ class SeparateTrials(Procedure[PublishedSpace]):
                 self._sort(trained)
         return trained
 
-    def _proposals(self, starts: list[Proposal], randoms: int, trained: Sequence[Candidate]) -> Iterator[Proposal]:
+    def _proposals(
+        self, starts: list[Proposal[Architecture]], randoms: int, trained: Sequence[Candidate]
+    ) -> Iterator[Proposal[Architecture]]:
         """The starts, some random candidates, and then the strategy's, until it has nothing new."""
         yield from starts
         repeats = 0
         while trained and repeats < _MOST_REPEATS:
             if randoms:
                 randoms, parent = randoms - 1, self._rng.choice(trained).architecture
-                proposal = Proposal(self._space.sample(parent, self._stage.name, self._rng), parent)
+                proposal = Proposal(self._space.decide(parent, self._stage.name, at_random(self._rng)), parent)
             else:
                 proposal = self._strategy.ask(self._stage.name)
             repeats = repeats + 1 if proposal.architecture in self._ledger.tried else 0
             if not repeats:
                 yield proposal
 
-    def _start_trial(self, proposal: Proposal, latencies: Mapping[Architecture, float]) -> Candidate | None:
+    def _start_trial(
+        self, proposal: Proposal[Architecture], latencies: Mapping[Architecture, float]
+    ) -> Candidate | None:
         count = len(self._ledger.live)
         if proposal.architecture in latencies:
             self._admit(proposal, "a first guess from the data", latency=latencies[proposal.architecture])
@@ -125,7 +131,7 @@ class SeparateTrials(Procedure[PublishedSpace]):
         """Record the newest trial, and prune whatever has left the front."""
         points = {each: Point(self._cost(each), each.point.score) for each in trained}
         cheap = "fast" if self._stage.cost == "latency" else "low in multiply-adds"
-        for candidate in [each for each in trained if each in self._ledger.live]:
+        for candidate in [each for each in self._ledger.live if each in points]:
             better = next((other for other in trained if dominates(points[other], points[candidate])), None)
             if better:
                 reason = f"trial {better.number} is as {cheap} and as accurate"
@@ -133,7 +139,9 @@ class SeparateTrials(Procedure[PublishedSpace]):
             elif candidate is trained[-1]:
                 reason = f"on the front of the {self._stage.name} stage"
                 self._ledger.record(candidate, "promoted", reason, proxy_score=candidate.score)
-        self._tell({each: each in self._ledger.live for each in trained})
+        self._tell(
+            {each: each in self._ledger.live for each in (*self._ledger.live, *trained[-_MOST_TOLD:]) if each in points}
+        )
 
     def _keep_best(self, front: Sequence[Candidate]) -> None:
         floor = FLOOR * max((each.point.score for each in front), default=0)

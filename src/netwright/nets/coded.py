@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from netwright.core.codes import Code
 from netwright.core.parts import STRIDES, CodedBackbone
 from netwright.nets.backbones import Backbone
 from netwright.nets.families import FAMILIES
@@ -31,7 +30,7 @@ class CodedNet(Backbone):
         for number, stage in enumerate(code.stages):
             for i, symbol in enumerate(stage):
                 doublings, place = (doublings + 1, 0) if symbol == "2" else (doublings, place + 1)
-                block = _Block(code, inputs, base << doublings, stride=2 if number and not i else 1)
+                block = ResidualBlock(code.block, inputs, base << doublings, 2 if number and not i else 1, base // 2)
                 self.blocks[f"{doublings}_{place}"], inputs = block, block.channels
             self._ends[f"{doublings}_{place}"] = inputs
         self.strides, self.channels = STRIDES[: len(code.stages)], tuple(self._ends.values())
@@ -55,29 +54,31 @@ class CodedNet(Backbone):
         remap(self, {_renamed(name): tensor for name, tensor in resnet.items()})
 
 
-class _Block(nn.Module):
-    def __init__(self, code: Code, inputs: int, width: int, stride: int) -> None:
+class ResidualBlock(nn.Module):
+    """`kind` is one of a string's block names. Only an Xbottleneck has `groups`."""
+
+    def __init__(self, kind: str, inputs: int, width: int, stride: int = 1, groups: int = 1) -> None:
         super().__init__()
-        if code.block == "basicblock":
+        if kind == "basicblock":
             self.channels = width
             layers = [conv_norm(inputs, width, 3, stride=stride), conv_norm(width, width, 3, relu=False)]
         else:
             self.channels = 4 * width
-            inner, groups = (2 * width, code.base // 2) if code.block == "Xbottleneck" else (width, 1)
+            inner, groups = (2 * width, groups) if kind == "Xbottleneck" else (width, 1)
             layers = [
                 conv_norm(inputs, inner, 1),
                 conv_norm(inner, inner, 3, stride=stride, groups=groups),
                 conv_norm(inner, self.channels, 1, relu=False),
             ]
         self.branch = silent(nn.Sequential(*layers))
-        self.shortcut = nn.Sequential()
+        self.shortcut, self.activation = nn.Sequential(), nn.ReLU(inplace=True)
         if stride > 1 or inputs != self.channels:
             self.shortcut = conv_norm(inputs, self.channels, 1, stride=stride, relu=False)
             if inputs == self.channels:  # no pretrained block has such a shortcut, so it starts by passing its input on
                 nn.init.dirac_(self.shortcut.get_parameter("0.weight"))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.branch(x) + self.shortcut(x)).relu_()
+        return self.activation(self.branch(x) + self.shortcut(x))
 
 
 def _renamed(name: str) -> str:

@@ -30,7 +30,7 @@ class Fpn(nn.Module):
         sums: list[Tensor] = []
         for lateral, feature in zip(reversed(list(self.lateral.values())), reversed(features), strict=False):
             x = lateral(feature)
-            sums.insert(0, x + upsampled(sums[0], x) if sums else x)
+            sums.insert(0, x + upsampled(sums[0], x.shape[2:]) if sums else x)
         maps = [smooth(x) for smooth, x in zip(self.smooth.values(), sums, strict=False)]
         for layer in self.extra:
             maps.append(layer(maps[-1]))

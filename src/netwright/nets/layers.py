@@ -35,10 +35,18 @@ def _conv(inputs: int, outputs: int, kernel: int, stride: int, deviation: float,
     return layer
 
 
-def upsampled(coarse: Tensor, fine: Tensor) -> Tensor:
-    """`coarse` at twice its size, cut to the size of `fine`."""
-    doubled, rows, columns = functional.interpolate(coarse, scale_factor=2.0), int(fine.shape[2]), int(fine.shape[3])
-    return doubled[:, :, :rows, :columns] if rows % 2 or columns % 2 else doubled
+def upsampled(coarse: Tensor, size: Sequence[int], factor: int = 2) -> Tensor:
+    """`coarse` at `factor` times its size, cut to the rows and columns of `size`."""
+    grown, rows, columns = functional.interpolate(coarse, scale_factor=float(factor)), int(size[0]), int(size[1])
+    return grown[:, :, :rows, :columns] if rows % factor or columns % factor else grown
+
+
+def averaged(maps: Sequence[Tensor]) -> Tensor:
+    """The mean of a pyramid's levels, at the size of the finest."""
+    total = maps[-1]
+    for finer in reversed(maps[:-1]):
+        total = finer + upsampled(total, finer.shape[2:])
+    return total / len(maps) if len(maps) > 1 else total
 
 
 def size_at(image: Tensor, stride: int) -> list[int]:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from netwright.core.parts import AsppNeck, MaskHead
-from netwright.nets.layers import conv_norm, output_conv, resized, tower
+from netwright.nets.layers import averaged, conv_norm, output_conv, resized, tower
 
 
 class PixelClassifier(nn.Module):
-    """Class logits, [N, classes, h, w], from the finest map."""
+    """Class logits, [N, classes, h, w], at the finest level."""
 
     def __init__(self, spec: MaskHead, strides: Sequence[int], width: int, classes: int) -> None:
         super().__init__()
@@ -19,7 +19,7 @@ class PixelClassifier(nn.Module):
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         (layers,) = self.levels.values()
-        return [self.logits(layers(maps[0]))]
+        return [self.logits(layers(averaged(maps)))]
 
 
 class Aspp(nn.Module):

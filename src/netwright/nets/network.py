@@ -1,8 +1,7 @@
 """Builds networks from architectures, and counts their size."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -12,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import PADDING
-from netwright.core.parts import CodedBackbone, TimmBackbone, TrellisBackbone
+from netwright.core.parts import CodedBackbone, SpineBackbone, TimmBackbone, TrellisBackbone
 from netwright.nets.backbones import Backbone, Donor
 from netwright.nets.coded import CodedNet
 from netwright.nets.dense_head import Head
@@ -21,10 +20,19 @@ from netwright.nets.mask_head import AsppDecoder, PixelClassifier
 from netwright.nets.pyramid import Pyramid
 from netwright.nets.regions import Regions
 from netwright.nets.retina import Retina
+from netwright.nets.seeding import seeded
+from netwright.nets.spine import Endpoints, PermutedNeck, SpineNet
 from netwright.nets.standardising import use_group_norm
 from netwright.nets.trellis.decoded import TrellisNet
 
-_NECKS: dict[str, Callable[..., nn.Module]] = {"pyramid": Pyramid, "fpn": Fpn, "none": LastMap, "aspp": AsppDecoder}
+_NECKS: dict[str, Callable[..., nn.Module]] = {
+    "pyramid": Pyramid,
+    "fpn": Fpn,
+    "none": LastMap,
+    "aspp": AsppDecoder,
+    "spine": PermutedNeck,
+    "endpoints": Endpoints,
+}
 _HEADS: dict[str, Callable[..., nn.Module]] = {
     "dense": Head,
     "retina": Retina,
@@ -68,7 +76,9 @@ class Builder:
             head = _HEADS[architecture.head.kind](architecture.head, spec.levels, spec.width, self.classes)
         return Network(architecture, backbone, neck, head).eval()
 
-    def _backbone(self, spec: TimmBackbone | CodedBackbone | TrellisBackbone) -> Backbone:
+    def _backbone(self, spec: TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone) -> Backbone:
+        if spec.kind == "spine":
+            return SpineNet(spec)
         if spec.kind == "trellis":
             return TrellisNet(spec)
         backbone: Backbone
@@ -84,14 +94,6 @@ class Builder:
         if spec.norm == "group":
             use_group_norm(backbone)
         return backbone
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Layers draw from torch's global generator; this leaves the caller's state of it as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def count_params(network: Network) -> int:

@@ -37,7 +37,7 @@ class Pyramid(nn.Module):
             if not maps:
                 x = self.context[key](x)
             elif self._top_down:
-                x = x + upsampled(maps[0], x)
+                x = x + upsampled(maps[0], x.shape[2:])
             maps.insert(0, self.smooth[key](x))
         for i, layer in enumerate(self.rise.values(), 1):
             maps[i] = maps[i] + layer(maps[i - 1])

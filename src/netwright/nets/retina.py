@@ -8,8 +8,8 @@ from netwright.nets.layers import OVERLAP_PRIOR, PLAIN_PACE, RARE, output_conv, 
 
 
 class Retina(nn.Module):
-    """Class logits [N, anchors, classes], offsets [N, anchors, 4] the anchors, and with Soft-IoU its logits
-    [N, anchors, 1]. All levels share the weights."""
+    """Class logits [N, anchors, classes], offsets [N, anchors, 4], the anchors, and with Soft-IoU its logits
+    [N, anchors, 1]. All levels share the convolutions."""
 
     pace = 0.4 * PLAIN_PACE  # towers of plain layers bear less still
 
@@ -18,21 +18,39 @@ class Retina(nn.Module):
         self._spec, self._strides, self._classes = spec, strides, classes
         anchors = len(spec.scales) * len(RATIOS)
 
+        if spec.norm:
+            self.pace = 1.0
+
         def tower() -> nn.Module:
             inputs = [width] + [spec.width] * (spec.depth - 1)
-            return nn.Sequential(*(nn.Sequential(plain_conv(n, spec.width, 3), nn.ReLU(inplace=True)) for n in inputs))
+            return _Tower(*(nn.Sequential(plain_conv(n, spec.width, 3), *norms()) for n in inputs))
+
+        def norms() -> list[nn.Module]:
+            return [nn.BatchNorm2d(spec.width) for _ in strides if spec.norm]
 
         self.class_tower, self.box_tower = tower(), tower()
         self.logits = output_conv(spec.width, anchors * classes, 3, bias=RARE)
         self.offsets = output_conv(spec.width, anchors * 4, 3)
         self.overlap = None
         if spec.soft_iou:
-            self.overlap = nn.Sequential(tower(), output_conv(spec.width, anchors, 3, bias=OVERLAP_PRIOR))
+            self.overlap = nn.ModuleList([tower(), output_conv(spec.width, anchors, 3, bias=OVERLAP_PRIOR)])
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        def read(tower: nn.Module, last: nn.Module, count: int) -> Tensor:
+            return by_anchor([last(tower(x, level)) for level, x in enumerate(maps)], count)
+
         return [
-            by_anchor([self.logits(self.class_tower(x)) for x in maps], self._classes),
-            by_anchor([self.offsets(self.box_tower(x)) for x in maps], 4),
+            read(self.class_tower, self.logits, self._classes),
+            read(self.box_tower, self.offsets, 4),
             anchors_of(maps, self._strides, self._spec.scales),
-            *([by_anchor([self.overlap(x) for x in maps], 1)] if self.overlap else []),
+            *([read(self.overlap[0], self.overlap[1], 1)] if self.overlap else []),
         ]
+
+
+class _Tower(nn.Sequential):
+    """Each layer is a convolution, and then a norm for each level or none."""
+
+    def forward(self, x: Tensor, level: int) -> Tensor:  # type: ignore[override]
+        for convolution, *norms in self:
+            x = (norms[level](convolution(x)) if norms else convolution(x)).relu_()
+        return x

@@ -6,9 +6,11 @@ As in SM-NAS, structure comes first (where the backbone is cut, levels, fusion, 
 
 import math
 import random
+from collections.abc import Callable
 from typing import cast
 
 from netwright.core.architecture import Architecture
+from netwright.core.decisions import Choose
 from netwright.core.parts import STRIDES, DenseHead, MaskHead, PyramidNeck, TimmBackbone
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
@@ -35,6 +37,7 @@ class AutoSpace:
     """`capacity` is the number of small training steps that the budget pays for."""
 
     stages: tuple[str, ...] = ("structure", "modules")
+    _enlargement = 1.0  # of the images, at most, in the first guess
 
     def __init__(self, statistics: Statistics, capacity: float, *, tiles: bool | None = None) -> None:
         self._statistics = statistics
@@ -42,14 +45,15 @@ class AutoSpace:
         self.sources = [
             name for i, name in enumerate(_FAMILIES) if not i or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
         ]
-        self._most_side: float = max(frame(min(max(1.5 * statistics.image_side, 96), 768 * self._scale, 2048), 1))
+        side = self._enlargement * statistics.image_side
+        self._most_side: float = max(frame(min(max(1.5 * side, 96), 768 * self._scale, 2048), 1))
         wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * self._scale**0.7
-        self._side = min(wanted, max(statistics.image_side, 64), self._most_side / 1.25)
-        self._sizer = Sizer.of(statistics, self._side, tiles)
-        if self._sizer.tiled:
-            self._side = max(self._side, self._sizer.clear_side)
+        self._side = min(wanted, max(side, 64), self._most_side / 1.25)
+        self.sizer = Sizer.of(statistics, self._side, tiles)
+        if self.sizer.tiled:
+            self._side = max(self._side, self.sizer.clear_side)
             self._most_side = 1.25 * self._side
-        self.max_side = self._sizer.most_side(self._most_side)
+        self.max_side = self.sizer.most_side(self._most_side)
 
     def seeds(self) -> list[Architecture]:
         small, large, longest = (
@@ -61,7 +65,7 @@ class AutoSpace:
         width = min(WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48, 16: 64}[finest] * max(1, self._scale)))
         neck = PyramidNeck(levels=levels, width=width, context=0 if large < 3 * cut else 1 if large < 8 * cut else 2)
         head = DenseHead(bins=min(max(4 * math.ceil(longest / cut / 4 + 0.25), 8), 32))
-        size = self._sizer.fields(self._side)
+        size = self.sizer.fields(self._side)
         return [
             Architecture(**size, backbone=cut_backbone(family, cut), neck=neck, head=head) for family in self.sources
         ]
@@ -75,26 +79,27 @@ class AutoSpace:
 
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         """One random edit of the stage's kinds, and then more with falling probability."""
-        kinds = {
-            "structure": (self._sizes, self._sizes, self._cuts, self._levels, self._fusions, self._heads),
-            "modules": (self._depths, self._depths, self._widths, self._widths, self._contexts, self._head_depths),
-        }[stage]
         while True:
-            if options := rng.choice(kinds)(cast(Own, architecture)):
+            if options := rng.choice(self._edits(stage))(cast(Own, architecture)):
                 architecture = rng.choice(options)
                 if rng.random() > 0.35:
                     return architecture
 
-    def sample(self, relative: Architecture, stage: str, rng: random.Random) -> Architecture:
-        """The end of a long random walk."""
-        architecture = next(seed for seed in self.seeds() if seed.backbone.family == relative.backbone.family)
-        for each in self.stages * 12:
-            architecture = self.mutate(architecture, each, rng)
-        return architecture
+    def decide(self, relative: Architecture, stage: str, choose: Choose) -> Architecture:
+        """Each kind of edit twice, or not at all. An option is named by the traits that it changes."""
+        family = relative.backbone.family
+        a = cast(
+            Own, next(s for s in self.seeds() if s.backbone.family == family) if stage == "structure" else relative
+        )
+        for turn, edit in enumerate(2 * self._edits(stage)):
+            before = a.traits
+            options = {tuple(t for t in each.traits.items() if t not in before.items()): each for each in (a, *edit(a))}
+            a = options[choose(f"{stage} {turn}", list(options))]
+        return a
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
         architecture = cast(Own, architecture)
-        side, neck, backbone = self._sizer.side(architecture), architecture.neck, architecture.backbone
+        side, neck, backbone = self.sizer.side(architecture), architecture.neck, architecture.backbone
         smaller = min(side * math.sqrt(factor), side - GRAIN)
         options = [
             self._resized(architecture, min(side, max(smaller, 96)) / side),
@@ -134,14 +139,19 @@ class AutoSpace:
             a != b and structure(a) == structure(b) and all(x <= y for x, y in zip(modules(a), modules(b), strict=True))
         )
 
+    def _edits(self, stage: str) -> tuple[Callable[[Own], list[Own]], ...]:
+        if stage == "structure":
+            return self._sizes, self._sizes, self._cuts, self._levels, self._fusions, self._heads
+        return self._depths, self._depths, self._widths, self._widths, self._contexts, self._head_depths
+
     def _resized(self, a: Own, factor: float) -> Own:
-        return a.replace(**self._sizer.fields(min(max(self._sizer.side(a) * factor, 64), self._most_side)))
+        return a.replace(**self.sizer.fields(min(max(self.sizer.side(a) * factor, 64), self._most_side)))
 
     def _sizes(self, a: Own) -> list[Own]:
         return [self._resized(a, factor) for factor in (0.7, 0.84, 1.2)]
 
     def _cuts(self, a: Own) -> list[Own]:
-        large = self._statistics.large * self._sizer.side(a)  # a shallower cut must still be able to see a whole object
+        large = self._statistics.large * self.sizer.side(a)  # a shallower cut must still be able to see a whole object
         cuts = [2 * a.backbone.cut, *[a.backbone.cut // 2] * (large <= 4 * a.backbone.cut)]
         return [with_cut(a, cut) for cut in cuts if cut in STRIDES[1:]]
 

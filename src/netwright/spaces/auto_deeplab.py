@@ -3,15 +3,17 @@
 Below `PAPER_CAPACITY`, the layers, blocks, widths, input and crop shrink with the budget.
 """
 
+import itertools
 import math
 import random
 from typing import NamedTuple, cast
 
 from netwright.core.architecture import Architecture
+from netwright.core.decisions import Choose, at_random
 from netwright.core.parts import AsppNeck, MaskHead, Tiling, TrellisBackbone
 from netwright.core.trellis import OPERATORS, Branch, Cell, Shape, exits
 from netwright.data.statistics import Statistics
-from netwright.spaces.base import PAPER_CAPACITY, Stage
+from netwright.spaces.base import Stage, paper_scale
 from netwright.spaces.sizing import GRAIN, Sizer
 
 FOUND_CELL: Cell = (
@@ -61,7 +63,7 @@ class AutoDeepLabSpace:
         exact: bool | None = None,
     ) -> None:
         self._statistics, self.sources = statistics, list[str]()
-        self._scale = scale = min(1.0, capacity / PAPER_CAPACITY) ** 0.125  # a third for ten minutes on two cores
+        self._scale = scale = paper_scale(capacity)
         self._side = min(max(statistics.image_side, 64), _PAPER_SIDE * scale**1.5)
         self._sizer = Sizer.of(statistics, self._side, tiles)
         if self._sizer.tiled:
@@ -120,14 +122,14 @@ class AutoDeepLabSpace:
         cell, path = list(backbone.cell), backbone.path
         if rng.random() < 0.5:
             block = rng.randrange(len(cell))
-            cell[block] = _random_block(block, rng)
+            cell[block] = _block(block, at_random(rng))
         else:
-            path = _walk(path[: rng.randrange(len(path))], len(path), rng)
+            path = _walk(path[: rng.randrange(len(path))], len(path), at_random(rng))
         return self.build(tuple(cell), path)
 
-    def sample(self, relative: Architecture, stage: str, rng: random.Random) -> Architecture:
-        cell = tuple(_random_block(block, rng) for block in range(self._shape.blocks))
-        return self.build(cell, _walk((), self._shape.layers, rng))
+    def decide(self, relative: Architecture, stage: str, choose: Choose) -> Architecture:
+        cell = tuple(_block(block, choose) for block in range(self._shape.blocks))
+        return self.build(cell, _walk((), self._shape.layers, choose))
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
         side, backbone, neck = (
@@ -154,12 +156,12 @@ def _eights(value: float) -> int:
     return 8 * max(1, round(value / 8))
 
 
-def _random_block(block: int, rng: random.Random) -> tuple[Branch, Branch]:
-    a, b = sorted(rng.sample(range(block + 2), 2))
-    return (a, rng.choice(OPERATORS)), (b, rng.choice(OPERATORS))
+def _block(block: int, choose: Choose) -> tuple[Branch, Branch]:
+    a, b = choose(f"block {block} inputs", list(itertools.combinations(range(block + 2), 2)))
+    return (a, choose(f"block {block} first", OPERATORS)), (b, choose(f"block {block} second", OPERATORS))
 
 
-def _walk(start: tuple[int, ...], layers: int, rng: random.Random) -> tuple[int, ...]:
+def _walk(start: tuple[int, ...], layers: int, choose: Choose) -> tuple[int, ...]:
     while len(start) < layers:
-        start = (*start, rng.choice(exits(start[-1] if start else 4)))
+        start = (*start, choose(f"layer {len(start)}", exits(start[-1] if start else 4)))
     return start

@@ -9,12 +9,14 @@ from netwright.spaces.edits import beside, cut_backbone
 class AutoSegmentSpace(AutoSpace):
     """Sizes in the statistics are those of regions' thickness."""
 
+    _enlargement = 1.45  # pretrained features at stride 8 of an enlarged image beat those at stride 4 of the original
+
     def seeds(self) -> list[Architecture]:
         small, large = (self._side * each for each in (self._statistics.small, self._statistics.large))
-        finest, cut = 4 if small < 16 else 8, 16 if large < 24 else 32
+        finest, cut = 4 if small < 4 else 8, 16 if large < 160 else 32
         width = min(WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48}[finest] * max(1, self._scale)))
-        parts = {"neck": PyramidNeck(levels=(finest,), width=width, context=1), "head": MaskHead()}
-        parts |= self._sizer.fields(self._side)
+        parts = {"neck": PyramidNeck(levels=(finest,), width=width, context=2), "head": MaskHead()}
+        parts |= self.sizer.fields(self._side)
         return [
             Architecture.model_validate({"task": "segment", "backbone": cut_backbone(family, cut), **parts})
             for family in self.sources

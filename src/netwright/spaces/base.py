@@ -1,34 +1,25 @@
 """What a search needs from a space."""
 
-import random
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from netwright.core.architecture import Architecture
+from netwright.core.decisions import Domain
 
 PAPER_CAPACITY = 5e7  # small training steps, from which a published space has its full size
 
 
-class Space(Protocol):
+def paper_scale(capacity: float) -> float:
+    """1 for a budget that pays for a paper's search, and about a third for ten minutes on two cores."""
+    return min(1.0, capacity / PAPER_CAPACITY) ** 0.125
+
+
+class Space(Domain[Architecture], Protocol):
     stages: tuple[str, ...]  # coarse to fine; each has its own mutations
     max_side: int  # of any image, as any architecture sees it
     sources: list[str]  # the families whose pretrained weights it needs
 
-    def seeds(self) -> list[Architecture]:
-        """A first guess for each family, the likeliest first."""
-
-    def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
-        """The changes most worth trying when a stage begins, in order."""
-
-    def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture: ...
-
-    def sample(self, relative: Architecture, stage: str, rng: random.Random) -> Architecture:
-        """A random architecture. It has in common with `relative` only what the stage cannot change."""
-
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
         """A close relative with about `factor` times the cost, or None if nothing is cheaper."""
-
-    def precedes(self, a: Architecture, b: Architecture) -> bool:
-        """Whether `a` is shallower or narrower than `b` and otherwise the same."""
 
 
 class Stage(NamedTuple):

@@ -3,6 +3,7 @@
 import random
 
 from netwright.core.architecture import Architecture
+from netwright.core.decisions import Choose
 from netwright.data.statistics import Statistics
 from netwright.spaces.sizing import Sizer
 
@@ -31,7 +32,7 @@ class FixedSpace:
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         return self._architecture
 
-    def sample(self, relative: Architecture, stage: str, rng: random.Random) -> Architecture:
+    def decide(self, relative: Architecture, stage: str, choose: Choose) -> Architecture:
         return self._architecture
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:

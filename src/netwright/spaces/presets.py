@@ -1,22 +1,25 @@
 """Named architectures."""
 
-from netwright.core.architecture import Architecture
+from netwright.core.architecture import UNFUSED, Architecture
 from netwright.core.errors import InputError
 from netwright.core.images import Size
 from netwright.core.parts import (
     CodedBackbone,
     DenseHead,
+    EndpointNeck,
     FpnNeck,
     MaskHead,
     Proposals,
     PyramidNeck,
     RegionHead,
     RetinaHead,
+    SpineBackbone,
     TimmBackbone,
     TrellisBackbone,
     octaves,
     span,
 )
+from netwright.core.spine import SPINENET_49
 from netwright.nets.families import FAMILIES
 from netwright.spaces.auto_deeplab import FOUND_CELL, FOUND_PATH, deeplab
 
@@ -43,6 +46,15 @@ def _trellis(path: tuple[int, ...], filters: int = 20) -> Architecture:
     return deeplab(TrellisBackbone(cell=FOUND_CELL, path=path, filters=filters), size=(2049, 1025))
 
 
+def _spinenet(side: int, width: int, anchor: int, depth: int = 4, **scaling: float) -> Architecture:
+    return Architecture(
+        size=(side, side),
+        backbone=SpineBackbone.model_validate({"blocks": SPINENET_49, **scaling}),
+        neck=EndpointNeck(levels=span(8, 128), width=width),
+        head=RetinaHead(width=width, depth=depth, scales=octaves(anchor, 3), norm=True),
+    )
+
+
 def for_task(architecture: Architecture, task: str) -> Architecture:
     """With the usual head of `task`, unless it has one of that task's."""
     neck = architecture.neck
@@ -52,6 +64,8 @@ def for_task(architecture: Architecture, task: str) -> Architecture:
         raise InputError(f"Auto-DeepLab's networks are segmenters, and cannot serve the task {task}.")
     if task == "detect":
         return architecture.replace(task=task, head=DenseHead(bins=32))
+    if neck.kind in UNFUSED:
+        return architecture.replace(task=task, head=MaskHead())
     fusion = {"fusion": "top-down"} if neck.kind == "pyramid" else {}
     return architecture.replace(task=task, neck=neck.replace(levels=neck.levels[:1], **fusion), head=MaskHead())
 
@@ -75,6 +89,11 @@ PRESETS = {family: _whole(family) for family in FAMILIES} | {
     "sm-nas-e5": _found(
         (1333, 800), "Xbottleneck_56_21-21-11111111111111-21111111", "resnext50", 4, 256, _GUIDED_CASCADE
     ),
+    "spinenet-49s": _spinenet(640, 128, 3, scale=0.65),
+    "spinenet-49": _spinenet(640, 256, 3),
+    "spinenet-96": _spinenet(1024, 256, 3, repeats=2),
+    "spinenet-143": _spinenet(1280, 256, 4, repeats=3, alpha=1, drop=0.2),
+    "spinenet-190": _spinenet(1280, 512, 4, 7, repeats=4, alpha=1, scale=1.3, drop=0.2),
     "auto-deeplab-s": _trellis(FOUND_PATH),
     "auto-deeplab-m": _trellis(FOUND_PATH, 32),
     "auto-deeplab-l": _trellis(FOUND_PATH, 48),

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from netwright.core.architecture import Architecture
+from netwright.core.decisions import Choose, at_random
 from netwright.core.images import Size
 from netwright.core.parts import (
     LEVELS,
@@ -25,7 +26,7 @@ from netwright.core.parts import (
 )
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
-from netwright.spaces.base import PAPER_CAPACITY, Stage
+from netwright.spaces.base import Stage, paper_scale
 from netwright.spaces.edits import beside, cut_backbone, other_depths
 from netwright.spaces.sizing import GRAIN, SMALL_OBJECT, Sizer, frame
 from netwright.spaces.strings import mutate_string
@@ -65,7 +66,7 @@ class SmNasSpace:
         self, statistics: Statistics, capacity: float, *, scratch: bool = False, tiles: bool | None = None
     ) -> None:
         self._statistics, self._scratch = statistics, scratch
-        self._scale = scale = min(1.0, capacity / PAPER_CAPACITY) ** 0.125  # a third for ten minutes on two cores
+        self._scale = scale = paper_scale(capacity)
         self.sources = [
             name for i, name in enumerate(_FAMILIES) if i < 2 or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
         ]
@@ -155,25 +156,28 @@ class SmNasSpace:
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         if stage == "structure":
             return self.build(Structure.of(architecture)._replace(**rng.choice(rng.choice(self.choices()))))
+        return self._edited(architecture, at_random(rng))
+
+    def decide(self, relative: Architecture, stage: str, choose: Choose) -> Architecture:
+        if stage == "structure":
+            drawn = [choose(" ".join(each[0]), [tuple(option.items()) for option in each]) for each in self.choices()]
+            return self.build(Structure(**{name: value for fields in drawn for name, value in fields}))
+        for _ in range(8):
+            relative = self._edited(relative, choose)
+        return relative
+
+    def _edited(self, architecture: Architecture, choose: Choose) -> Architecture:
         backbone, neck, head = architecture.backbone, architecture.neck, architecture.head
-        part = rng.choice(("backbone", "backbone", "neck", "head"))
+        part = choose("part", ("backbone", "backbone", "neck", "head"))
         if part == "neck":
-            return architecture.replace(neck=neck.replace(width=rng.choice(beside(neck.width, self._widths))))
+            return architecture.replace(neck=neck.replace(width=choose("neck width", beside(neck.width, self._widths))))
         if part == "head" and isinstance(head, RetinaHead | RegionHead):
             widths = [width * (_FC_FACTOR if head.kind == "rcnn" else 1) for width in self._widths]
-            return architecture.replace(head=head.replace(width=rng.choice(beside(head.width, widths))))
+            return architecture.replace(head=head.replace(width=choose("head width", beside(head.width, widths))))
         if backbone.kind == "timm":
-            return architecture.replace(backbone=rng.choice(other_depths(backbone)))
+            return architecture.replace(backbone=choose("depths", other_depths(backbone)))
         assert backbone.kind == "coded"
-        return architecture.replace(backbone=backbone.replace(code=str(mutate_string(backbone.parsed, rng))))
-
-    def sample(self, relative: Architecture, stage: str, rng: random.Random) -> Architecture:
-        if stage == "structure":
-            drawn = {name: value for options in self.choices() for name, value in rng.choice(options).items()}
-            return self.build(Structure(**drawn))
-        for _ in range(8):
-            relative = self.mutate(relative, stage, rng)
-        return relative
+        return architecture.replace(backbone=backbone.replace(code=str(mutate_string(backbone.parsed, choose))))
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
         side, neck, head = self._sizer.side(architecture), architecture.neck, architecture.head

@@ -1,8 +1,7 @@
 """The limits and mutations of SM-NAS's backbone strings."""
 
-import random
-
 from netwright.core.codes import Code
+from netwright.core.decisions import Choose
 
 BASES = (48, 56, 64, 72)
 _MOST_BLOCKS = 35
@@ -20,27 +19,28 @@ def is_valid(code: Code) -> bool:
     )
 
 
-def mutate_string(code: Code, rng: random.Random) -> Code:
+def mutate_string(code: Code, choose: Choose) -> Code:
     """Three edits of the layout, and half the time a neighbouring base. An invalid or unchanged result is redrawn."""
     place = BASES.index(code.base)
     neighbours = [base for i, base in enumerate(BASES) if abs(i - place) == 1]
     while True:
         symbols = list(code.layout)
         for _ in range(_EDITS):
-            _edit(symbols, rng)
-        child = Code(code.block, rng.choice(neighbours) if rng.random() < 0.5 else code.base, "".join(symbols))
+            _edit(symbols, choose)
+        base = choose("base", neighbours) if choose("change base", (True, False)) else code.base
+        child = Code(code.block, base, "".join(symbols))
         if child != code and is_valid(child):
             return child
 
 
-def _edit(symbols: list[str], rng: random.Random) -> None:
+def _edit(symbols: list[str], choose: Choose) -> None:
     ones, marks = ([i for i, symbol in enumerate(symbols) if symbol in kind] for kind in ("1", "2-"))
-    edit = rng.choice(["insert", *["delete"] * bool(ones), *["swap"] * bool(marks)])
+    edit = choose("edit", ["insert", *["delete"] * bool(ones), *["swap"] * bool(marks)])
     if edit == "insert":
-        symbols.insert(rng.randint(0, len(symbols)), "1")
+        symbols.insert(choose("insert at", range(len(symbols) + 1)), "1")
     elif edit == "delete":
-        del symbols[rng.choice(ones)]
+        del symbols[choose("delete at", ones)]
     else:
-        i = rng.choice(marks)
-        j = rng.choice([j for j in range(len(symbols)) if 0 < abs(j - i) <= _REACH])
+        i = choose("swap", marks)
+        j = choose("swap with", [j for j in range(len(symbols)) if 0 < abs(j - i) <= _REACH])
         symbols[i], symbols[j] = symbols[j], symbols[i]

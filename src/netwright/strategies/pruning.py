@@ -3,25 +3,26 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Generic
 
-from netwright.core.architecture import Architecture
+from netwright.core.decisions import T
 from netwright.strategies.base import Result
 
 
-class PartialOrderPruning:
+class PartialOrderPruning(Generic[T]):
     """A cut-down version of a trained network is assumed to score no higher than it. So once something cheaper has
     matched that network, the version can only reach the front by being cheaper still."""
 
-    def __init__(self, precedes: Callable[[Architecture, Architecture], bool]) -> None:
+    def __init__(self, precedes: Callable[[T, T], bool]) -> None:
         self._precedes = precedes
-        self._matched_by: dict[Architecture, Result] = {}
+        self._matched_by: dict[T, Result[T]] = {}
 
-    def tell(self, results: Sequence[Result]) -> None:
+    def tell(self, results: Sequence[Result[T]]) -> None:
         for trained in results:
             as_good = (other for other in results if other.point.score >= trained.point.score)
             self._matched_by[trained.architecture] = min(as_good, key=lambda other: other.point.cost)
 
-    def objection(self, architecture: Architecture, cost: float) -> str | None:
+    def objection(self, architecture: T, cost: float) -> str | None:
         for trained, cheapest in self._matched_by.items():
             if (
                 cheapest.architecture != trained
@@ -33,14 +34,14 @@ class PartialOrderPruning:
         return None
 
 
-class OrderCheck:
+class OrderCheck(Generic[T]):
     """Counts the trained pairs in which the cut-down version scored higher. A pair counts once, as last scored."""
 
-    def __init__(self, precedes: Callable[[Architecture, Architecture], bool]) -> None:
+    def __init__(self, precedes: Callable[[T, T], bool]) -> None:
         self._precedes = functools.cache(precedes)
-        self._broken: dict[tuple[Architecture, Architecture], bool] = {}
+        self._broken: dict[tuple[T, T], bool] = {}
 
-    def tell(self, results: Sequence[Result]) -> None:
+    def tell(self, results: Sequence[Result[T]]) -> None:
         for small, large in itertools.permutations(results, 2):
             if self._precedes(small.architecture, large.architecture):
                 self._broken[small.architecture, large.architecture] = small.point.score > large.point.score

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
-from netwright.nets.network import Network, seeded
+from netwright.nets.network import Network
+from netwright.nets.seeding import seeded
 from netwright.nets.trellis.latency import Times
 from netwright.nets.trellis.supernet import Choices, SearchHead, SuperTrellis
 from netwright.spaces.auto_deeplab import Relaxation
