@@ -144,5 +144,6 @@ def test_mistakes_are_named(space, options, cause):
 
 
 def test_it_needs_no_torch():
-    code = "import netwright, sys; netwright.optimize(lambda c: c('a', range(30)), float, trials=9); print('torch' in sys.modules)"
+    code = "import netwright, sys; netwright.optimize(lambda c: c('a', range(30)), float, trials=9)"
+    code += "; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from netwright.api.inspection import describe as describe
     from netwright.api.inspection import inspect as inspect
     from netwright.api.models import evaluate as evaluate
+    from netwright.api.models import identify as identify
     from netwright.api.models import load as load
+    from netwright.api.models import verify as verify
     from netwright.api.optimizing import Study as Study
     from netwright.api.optimizing import optimize as optimize
     from netwright.api.searching import demo as demo
@@ -20,34 +22,58 @@ if TYPE_CHECKING:
     from netwright.api.searching import train as train
     from netwright.core.errors import InputError as InputError
     from netwright.core.errors import NetwrightError as NetwrightError
+    from netwright.nets.decoupled import DecoupledConv2d as DecoupledConv2d
+    from netwright.nets.decoupled import decouple as decouple
+    from netwright.nets.decoupled import orthonormality as orthonormality
+    from netwright.nets.exclusive import exclusive_regularization as exclusive_regularization
+    from netwright.nets.exclusive import separability as separability
+    from netwright.nets.identity_loss import IdentityLoss as IdentityLoss
     from netwright.nets.merger.merge import em_merge as em_merge
     from netwright.runs.folder import Run as Run
     from netwright.runs.folder import open_run as open_run
     from netwright.runtime.detections import Detections as Detections
+    from netwright.runtime.gallery import Gallery as Gallery
+    from netwright.runtime.gallery import Identification as Identification
+    from netwright.runtime.gallery import Verification as Verification
     from netwright.runtime.model import Model as Model
     from netwright.runtime.segmentation import Segmentation as Segmentation
+    from netwright.runtime.whole import Classification as Classification
+    from netwright.runtime.whole import Embedding as Embedding
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command loads only what it needs.
 _HOMES = {
+    "Classification": "runtime.whole",
+    "DecoupledConv2d": "nets.decoupled",
     "Detections": "runtime.detections",
+    "Embedding": "runtime.whole",
+    "Gallery": "runtime.gallery",
+    "Identification": "runtime.gallery",
+    "IdentityLoss": "nets.identity_loss",
     "InputError": "core.errors",
     "Model": "runtime.model",
     "NetwrightError": "core.errors",
     "Run": "runs.folder",
     "Segmentation": "runtime.segmentation",
     "Study": "api.optimizing",
+    "Verification": "runtime.gallery",
+    "decouple": "nets.decoupled",
     "demo": "api.searching",
     "describe": "api.inspection",
     "em_merge": "nets.merger.merge",
     "evaluate": "api.models",
+    "exclusive_regularization": "nets.exclusive",
+    "identify": "api.models",
     "inspect": "api.inspection",
     "load": "api.models",
     "open_run": "runs.folder",
     "optimize": "api.optimizing",
+    "orthonormality": "nets.decoupled",
     "search": "api.searching",
+    "separability": "nets.exclusive",
     "train": "api.searching",
+    "verify": "api.models",
 }
 __all__ = list(_HOMES)
 

@@ -22,12 +22,13 @@ from netwright.spaces.presets import PRESETS, UNKNOWN, for_task
 
 
 class DataOptions(TypedDict, total=False):
-    format: str | None  # "coco", "voc", "yolo", "sku110k" or "masks"; recognised if None
-    task: str | None  # "detect" or "segment"; recognised if None
+    format: str | None  # "coco", "voc", "yolo", "sku110k", "masks", "folders", "csv" or "npz"; recognised if None
+    task: str | None  # "detect", "segment", "classify" or "embed"; recognised if None
     label_frame: str | None  # "upright" or "stored": the frame of the boxes of photos with an EXIF rotation
     group_by: str | None  # a regular expression; images with the same match stay together when a split is made
     class_names: str | None  # for masks: a file, or names with commas between them
     void: str | int | None  # for masks: the value, colour or class that means unlabelled, or "none"
+    class_depth: int | None  # for nested class folders: how many levels make up a class's name
 
 
 def read_data(data: str | os.PathLike[str], options: DataOptions, known: Table | None = None) -> Dataset:
@@ -38,6 +39,7 @@ def read_data(data: str | os.PathLike[str], options: DataOptions, known: Table |
         label_frame=options.get("label_frame"),
         task=options.get("task"),
         group_by=options.get("group_by"),
+        class_depth=options.get("class_depth"),
         mask_options=MaskOptions(options.get("class_names"), None if void is None else str(void), known),
     )
 
@@ -50,6 +52,12 @@ def inspect(data: str | os.PathLike[str], **options: Unpack[DataOptions]) -> dic
         labels = np.concatenate([sample.labels[sample.roles == Role.OBJECT] for sample in samples])
         counts = dict(zip(dataset.classes, np.bincount(labels, minlength=len(dataset.classes)).tolist(), strict=True))
         splits[name] = {"images": len(samples), "class_images": counts}
+        if dataset.task == "embed":
+            splits[name] = {
+                "images": len(samples),
+                "identities": len(set(labels.tolist())),
+                "pairs": len(dataset.pairs.get(name, ())),
+            }
         if dataset.task == "detect":
             splits[name] = {
                 "images": len(samples),
@@ -68,7 +76,7 @@ def inspect(data: str | os.PathLike[str], **options: Unpack[DataOptions]) -> dic
     }
 
 
-def resolve_architecture(arch: str | os.PathLike[str], size: str | tuple[int, int] | None = None) -> Architecture:
+def resolve_architecture(arch: str | os.PathLike[str]) -> Architecture:
     """From a preset's name, an architecture JSON file, a model folder or a run."""
     path = Path(arch)
     if isinstance(arch, str) and arch in PRESETS:
@@ -87,6 +95,11 @@ def resolve_architecture(arch: str | os.PathLike[str], size: str | tuple[int, in
         block = architecture.backbone.parsed.block
         fitting = [name for name, family in FAMILIES.items() if family.block == block]
         choose(f"{arch}: backbone.source", architecture.backbone.source, fitting)
+    return architecture
+
+
+def adapted(architecture: Architecture, task: str, size: str | tuple[int, int] | None) -> Architecture:
+    architecture = for_task(architecture, task)
     try:
         return architecture if size is None else architecture.replace(size=parse_size(size))
     except ValidationError as error:
@@ -101,11 +114,11 @@ def describe(
     task: str | None = None,
 ) -> dict[str, Any]:
     """The parameters and multiply-adds of an architecture. `classes` defaults to a model's own, or else to 80."""
-    architecture = resolve_architecture(arch, size)
-    architecture = for_task(architecture, choose("--task", task or architecture.task, TASKS))
+    architecture = resolve_architecture(arch)
+    architecture = adapted(architecture, choose("--task", task or architecture.task, TASKS), size)
     if classes is None:
         card = None if arch in PRESETS else _card(Path(arch))
-        classes = len(card.classes) if card else 80
+        classes = len(card.classes) if card and card.classes else 80
     if classes < 1:
         raise InputError(f"--classes should be at least 1, not {classes}.")
     from netwright.nets.network import Builder, count_macs, count_params

@@ -1,38 +1,51 @@
-"""The calls that use a delivered model. They never import torch."""
+"""The calls that use a delivered model."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from netwright.core.errors import InputError
 from netwright.runs.folder import model_folder
-from netwright.runtime.model import Model
+from netwright.runtime import gallery
+from netwright.runtime.model import Model, Source
 
 if TYPE_CHECKING:
     from netwright.api.inspection import DataOptions
-    from netwright.data.dataset import Sample
+
+PathLike = str | os.PathLike[str]
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None, tiles: str = "auto") -> Model:
+def load(path: PathLike, *, threads: int | None = None, tiles: str = "auto") -> Model:
     """Load a model folder, or the recommended model of a run. `tiles` is "auto", "on" or "off"."""
     return Model(model_folder(path), threads=threads, tiles=tiles)
 
 
 def evaluate(
-    model: Model | str | os.PathLike[str],
-    data: str | os.PathLike[str],
+    model: Model | PathLike,
+    data: PathLike,
     *,
     split: str | None = None,
+    robustness: bool = False,
+    epsilon: int | None = None,
     **options: Unpack["DataOptions"],
 ) -> dict[str, Any]:
-    """Score a model on "train", "val", "test" or "all". The default is test, or val if there is no test split."""
+    """Score a model on "train", "val", "test" or "all". The default is test, or val if there is no test split.
+
+    `robustness` adds a classifier's accuracy under attacks of `epsilon` grey levels. It is the one use of torch here.
+    """
     from netwright.api.inspection import read_data
+    from netwright.api.scoring import SCORERS, score_robustness
     from netwright.data.masks.tables import table_of
 
-    model = model if isinstance(model, Model) else load(model)
+    model = _loaded(model)
     if (task := options.get("task") or model.card.task) != model.card.task:
         raise InputError(f"{model.path} is a model for the task {model.card.task}, not {task}.")
+    if robustness and task != "classify":
+        raise InputError(f"--robustness is for classifiers, and the task of {model.path} is {task}.")
+    if epsilon is not None and not (robustness and epsilon in range(1, 256)):
+        raise InputError("--epsilon belongs to --robustness, and is a whole number of grey levels from 1 to 255.")
     dataset = read_data(data, options | {"task": task}, table_of(model.classes, model.card.class_ids, model.card.void))
-    if not set(dataset.classes) & set(model.classes):
+    if task != "embed" and not set(dataset.classes) & set(model.classes):
         raise InputError(
             f"{data} has none of the model's classes. It has {', '.join(dataset.classes[:10])}; "
             f"the model has {', '.join(model.classes[:10])}. Classes are matched by name."
@@ -43,23 +56,28 @@ def evaluate(
         raise InputError(
             f"The {split} split of {data} has no labelled objects to score against. Choose another --split."
         )
-    scores = (_score_masks if task == "segment" else _score_boxes)(model, samples, dataset.classes)
+    scores = SCORERS[task](model, dataset, split)
+    if robustness:
+        scores |= score_robustness(model, dataset, split, epsilon or 8)
     return scores | {"split": split, "images": len(samples), "notes": len(dataset.notes)}
 
 
-def _score_boxes(model: Model, samples: list["Sample"], classes: tuple[str, ...]) -> dict[str, Any]:
-    from netwright.tasks.detect.metrics import Truth, detection_cap
-
-    cap = max(model.card.thresholds.max_detections if model.card.thresholds else 0, detection_cap(samples))
-    predictions = model.predict([sample.path for sample in samples], min_score=0)
-    return Truth(samples, classes, cap).score(predictions).summary(model.min_score)
+def verify(model: Model | PathLike, a: Source, b: Source, *, threshold: float | None = None) -> gallery.Verification:
+    """Whether two images show one identity."""
+    return gallery.verify(_loaded(model), a, b, threshold)
 
 
-def _score_masks(model: Model, samples: list["Sample"], classes: tuple[str, ...]) -> dict[str, Any]:
-    from netwright.tasks.segment.metrics import Confusion
+def identify(
+    model: Model | PathLike,
+    known: PathLike | Mapping[str, Sequence[Source]],
+    images: Source | list[Source],
+    *,
+    threshold: float | None = None,
+) -> Any:
+    """An `Identification` for an image, or a list for a list. To embed `known` only once, keep a `Gallery`."""
+    found = gallery.Gallery(_loaded(model), known, threshold=threshold)
+    return list(found.stream(images)) if isinstance(images, list | tuple) else found.identify(images)
 
-    confusion = Confusion(classes, model.classes)
-    for sample, found in zip(samples, model.stream(sample.path for sample in samples), strict=True):
-        assert sample.mask
-        confusion.add(sample.mask.read(), found.mask)
-    return confusion.summary()
+
+def _loaded(model: Model | PathLike) -> Model:
+    return model if isinstance(model, Model) else load(model)

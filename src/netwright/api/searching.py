@@ -8,23 +8,30 @@ from collections import Counter
 from pathlib import Path
 from typing import Unpack
 
+import numpy as np
+
 from netwright.api.inspection import DataOptions, read_data, resolve_architecture
 from netwright.api.spaces import Request
 from netwright.core.errors import InputError, choose
 from netwright.core.folders import unused
 from netwright.core.units import parse_duration
+from netwright.core.whole import WHOLE_TASKS
 from netwright.data.dataset import Dataset
+from netwright.data.identities import identities
 from netwright.data.synthetic import write_shelves
 from netwright.engine.clock import Clock
 from netwright.engine.progress import Progress, Watcher
 from netwright.runs.folder import Run, open_run, require_unused
 from netwright.runtime.model import TILES
 from netwright.runtime.session import default_threads, usable_cores
+from netwright.tasks.classify import metrics as classify
 from netwright.tasks.detect import metrics as detect
+from netwright.tasks.embed import metrics as embed
 from netwright.tasks.segment import metrics as segment
 
 PathLike = str | os.PathLike[str]
-METRICS = {"detect": detect.METRICS, "segment": segment.METRICS}
+METRICS = {"detect": detect.METRICS, "segment": segment.METRICS, "classify": classify.METRICS, "embed": embed.METRICS}
+_FEW_IDENTITIES = 50  # among fewer, recall@1 is soon perfect and ranks nothing
 SUPPRESSIONS = ("auto", "nms", "em-merger")
 FLIPS = {
     "auto": None,
@@ -41,7 +48,7 @@ class RunOptions(DataOptions, total=False):
     seed: int
     pretrained: bool
     flips: str  # a key of FLIPS
-    metric: str | None  # one of the task's METRICS; its first if None
+    metric: str | None  # one of the task's METRICS; the usual one if None
     suppression: str  # "auto", "nms" or "em-merger"
     tiles: str  # "auto", "on" or "off"
     progress: Watcher | None
@@ -60,11 +67,13 @@ def search(
     relaxation: str | None = None,
     long_skips: bool = False,
     stem: str | None = None,
+    loss: str | None = None,
+    exclusive: float | None = None,
     **options: Unpack[RunOptions],
 ) -> Run:
     """Search, train and export a front of models. A bare `budget` is in seconds, and a bare `max_latency` in ms."""
     clock = _clock(budget)
-    request = Request(space, strategy, modular_weights, relaxation, long_skips, stem)
+    request = Request(space, strategy, modular_weights, relaxation, long_skips, stem, loss, exclusive)
     if trials is not None and trials < 1:
         raise InputError(f"--trials should be at least 1, not {trials}.")
     limit = math.inf if max_latency is None else parse_duration(max_latency, unit="ms", what="--max-latency")
@@ -78,13 +87,15 @@ def train(
     budget: str | float = "5m",
     out: PathLike | None = None,
     size: str | tuple[int, int] | None = None,
+    loss: str | None = None,
+    exclusive: float | None = None,
     **options: Unpack[RunOptions],
 ) -> Run:
     """Train one architecture: a preset, an architecture JSON file, or that of a model folder or run."""
     clock = _clock(budget)
     with clock.spending("setup"):
-        architecture = resolve_architecture(arch, size)
-    return _run(Path(data), _folder(out, Path(data).resolve().stem), clock, Request(architecture=architecture), options)
+        request = Request(loss=loss, exclusive=exclusive, architecture=resolve_architecture(arch), size=size)
+    return _run(Path(data), _folder(out, Path(data).resolve().stem), clock, request, options)
 
 
 def demo(*, budget: str | float = "2m", out: PathLike | None = None, **options: Unpack[RunOptions]) -> Run:
@@ -134,7 +145,10 @@ def _run(
         dataset = read_data(data, options | {"task": options.get("task") or request.task})
         _require_trainable(dataset)
     request.require(dataset.task)
-    metric = choose("--metric", options.get("metric") or METRICS[dataset.task][0], METRICS[dataset.task])
+    few = dataset.task == "embed" and len(identities(dataset.split("val"))) < _FEW_IDENTITIES
+    metric = choose("--metric", options.get("metric") or METRICS[dataset.task][few], METRICS[dataset.task])
+    if tiles and dataset.task in WHOLE_TASKS:
+        raise InputError(f"--tiles is for detection and segmentation, but the data's task is {dataset.task}.")
     if suppression != "auto" and dataset.task != "detect":
         raise InputError(f"--suppression is for detection, but the data's task is {dataset.task}.")
     for line in _account(dataset):
@@ -172,6 +186,10 @@ def _require_trainable(dataset: Dataset) -> None:
         if not any(sample.objects for sample in dataset.splits.get(split, ())):
             found = ", ".join(f"{len(samples)} in {name}" for name, samples in dataset.splits.items())
             raise InputError(f"{dataset.path} has no labelled image to {use}. Its distinct images are: {found}.")
+    if dataset.task in WHOLE_TASKS and len(identities(dataset.split("train"))) < 2:
+        raise InputError(f"{dataset.path} has training images of one class only, and at least two are needed.")
+    if dataset.task == "embed" and not embed.can_be_scored(np.array([s.labels[0] for s in dataset.split("val")])):
+        raise InputError(f"{dataset.path} needs two validation identities, and two images of one of them.")
 
 
 def _account(dataset: Dataset) -> list[str]:

@@ -10,40 +10,37 @@ import typer
 from typer import Argument, Option
 
 import netwright
+from netwright.cli.options import (
+    Budget,
+    ClassDepth,
+    ClassNames,
+    Data,
+    Device,
+    Exclusive,
+    Flips,
+    Format,
+    GroupBy,
+    Inputs,
+    Json,
+    LabelFrame,
+    Loss,
+    Metric,
+    ModelPath,
+    Out,
+    Pretrained,
+    Seed,
+    Size,
+    Suppression,
+    Task,
+    Threads,
+    Threshold,
+    Tiles,
+    Void,
+)
 from netwright.core.errors import InputError, NetwrightError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder, or its YAML, JSON or CSV file.")]
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run for its recommended model.")]
-Budget = Annotated[str, Option(help="Wall time for the whole command, such as 90s, 5m or 2h.")]
-Out = Annotated[Path | None, Option(help="A new or empty folder for the run. By default, one under runs/.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Size = Annotated[str | None, Option(metavar="WxH", help="The input size, if not the architecture's own.")]
-Format = Annotated[str | None, Option(help="coco, voc, yolo, sku110k or masks, where the data holds several.")]
-Task = Annotated[str | None, Option(help="detect or segment, where either is possible.")]
-LabelFrame = Annotated[
-    str | None, Option(help="upright or stored: the frame of boxes on photos with an EXIF rotation.")
-]
-GroupBy = Annotated[
-    str | None,
-    Option(
-        metavar="REGEX", help="Images whose names give the same match stay together when a validation split is made."
-    ),
-]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-Threads = Annotated[
-    int | None,
-    Option(help="CPU threads for training and timing. By default: all cores for training, up to 4 for timing."),
-]
-Seed = Annotated[int, Option(help="Seeds weights, augmentation and proposals.")]
-Pretrained = Annotated[bool, Option(help="Start from ImageNet weights, downloaded once from huggingface.co.")]
-Flips = Annotated[str, Option(help="auto, none, horizontal, vertical or both. auto measures which are safe.")]
-Metric = Annotated[str | None, Option(help="What models are chosen by: ap or count_mae to detect, miou to segment.")]
-ClassNames = Annotated[str | None, Option(help="For masks: a file that names their values, or names with commas.")]
-Void = Annotated[str | None, Option(help="For masks: the value, colour or class that means unlabelled, or none.")]
-Suppression = Annotated[str, Option(help="auto, nms or em-merger. auto chooses for each model on validation data.")]
-Tiles = Annotated[str, Option(help="auto, on or off. auto cuts images into tiles where resizing would erase objects.")]
 _ARCH_HELP = "A preset, an architecture JSON file, a model folder or a run."
 
 
@@ -94,7 +91,10 @@ def search(
     group_by: GroupBy = None,
     class_names: ClassNames = None,
     void: Void = None,
+    class_depth: ClassDepth = None,
     metric: Metric = None,
+    loss: Loss = None,
+    exclusive: Exclusive = None,
     suppression: Suppression = "auto",
     tiles: Tiles = "auto",
     flips: Flips = "auto",
@@ -120,7 +120,10 @@ def train(
     group_by: GroupBy = None,
     class_names: ClassNames = None,
     void: Void = None,
+    class_depth: ClassDepth = None,
     metric: Metric = None,
+    loss: Loss = None,
+    exclusive: Exclusive = None,
     suppression: Suppression = "auto",
     tiles: Tiles = "auto",
     flips: Flips = "auto",
@@ -136,11 +139,13 @@ def train(
 @app.command()
 def predict(
     model: ModelPath,
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, or folders of them.")],
+    inputs: Inputs,
     out: Annotated[Path | None, Option(help="Save pictures, and a segmenter's masks, in this folder.")] = None,
     min_score: Annotated[float | None, Option(help="Instead of the threshold chosen on validation data.")] = None,
     heat_map: Annotated[bool, Option("--heat-map", help="Draw the mixture of Gaussians in place of boxes.")] = False,
-    csv: Annotated[Path | None, Option(help="Save each image's counts of objects, or pixels, in this file.")] = None,
+    csv: Annotated[
+        Path | None, Option(help="Save each image's counts of objects or pixels, or its label, in this file.")
+    ] = None,
     coco: Annotated[Path | None, Option(help="Save the detections in this file, as COCO results.")] = None,
     image_ids: Annotated[
         Path | None, Option(help="A COCO file with the ids for --coco. By default, file stems.")
@@ -155,24 +160,62 @@ def predict(
     predicting.predict(netwright.load(model, tiles=tiles), inputs, min_score, wanted)
 
 
+@app.command()
+def verify(
+    model: ModelPath,
+    a: Annotated[Path, Argument(metavar="A", help="An image.")],
+    b: Annotated[Path, Argument(metavar="B", help="Another.")],
+    threshold: Threshold = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether two images show one identity."""
+    found = netwright.verify(model, a, b, threshold=threshold)
+    words = (
+        f"{'same' if found.same else 'different'} (similarity {found.similarity:.3f}, threshold {found.threshold:.3f})"
+    )
+    print(json.dumps(vars(found)) if as_json else words)
+
+
+@app.command()
+def identify(
+    model: ModelPath,
+    gallery: Annotated[Path, Argument(metavar="GALLERY", help="For each identity, a folder of images or one image.")],
+    inputs: Inputs,
+    threshold: Threshold = None,
+    as_json: Json = False,
+) -> None:
+    """Say which of a gallery's identities each image shows, or "unknown"."""
+    from netwright.cli import predicting
+
+    predicting.identify(netwright.load(model), gallery, inputs, threshold, as_json)
+
+
 @app.command("eval")
 def evaluate(
     model: ModelPath,
     data: Data,
     split: Annotated[str | None, Option(help="train, val, test or all. By default test, or else val.")] = None,
+    robustness: Annotated[
+        bool, Option("--robustness", help="Also a classifier's accuracy under FGSM and BIM.")
+    ] = False,
+    epsilon: Annotated[int | None, Option(help="The attacks' strength in grey levels. By default 8.")] = None,
     format: Format = None,
     task: Task = None,
     label_frame: LabelFrame = None,
     group_by: GroupBy = None,
     class_names: ClassNames = None,
     void: Void = None,
+    class_depth: ClassDepth = None,
     tiles: Tiles = "auto",
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled images."""
     from netwright.cli.output import show_fields
 
-    scores = netwright.evaluate(netwright.load(model, tiles=tiles), data, split=split, **_data_options(locals()))
+    options = _data_options(locals())
+    scores = netwright.evaluate(
+        netwright.load(model, tiles=tiles), data, split=split, robustness=robustness, epsilon=epsilon, **options
+    )
     _print(scores, as_json, show_fields)
 
 
@@ -185,6 +228,7 @@ def inspect(
     group_by: GroupBy = None,
     class_names: ClassNames = None,
     void: Void = None,
+    class_depth: ClassDepth = None,
     as_json: Json = False,
 ) -> None:
     """Say what was read, repaired and skipped, without training."""
@@ -208,7 +252,10 @@ def describe(
 
 
 def _data_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: arguments[name] for name in ("format", "task", "label_frame", "group_by", "class_names", "void")}
+    return {
+        name: arguments[name]
+        for name in ("format", "task", "label_frame", "group_by", "class_names", "void", "class_depth")
+    }
 
 
 def _run(call: Callable[..., "netwright.Run"], arguments: dict[str, Any]) -> None:

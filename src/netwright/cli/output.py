@@ -58,13 +58,16 @@ def show_front(run: "Run", data: Path, images: Path | None = None) -> None:
     print(
         "\n* recommended: the fastest within 1% of the best score"
         + ", as a share of the mean count" * (run.metric == "count_mae")
+        + ", and with at most a tenth more errors" * (run.metric in ("accuracy", "recall_at_1"))
     )
     if order := run.order:
         print(f"Partial order: {order.summary}")
     print(f"Report: {printable(str(run.path / 'report.html'))}\n\nNext:")
     for command in (
         ("eval", run.path, data),
-        ("predict", run.path, images or "IMAGES", "--out", run.path / "predictions"),
+        ("predict", run.path, images or "IMAGES", "--out", run.path / "predictions")
+        if run.task != "embed"
+        else ("identify", run.path, "GALLERY", "IMAGES"),
     ):
         print(
             "  netwright",
@@ -82,11 +85,12 @@ def show_inspection(found: dict[str, Any]) -> None:
     print(f"{found['task']}, {found['format']} format\n")
     rows = [
         (key.replace("_", " "), *(str(split[key]) for split in splits.values()))
-        for key in ("images", "most_objects", "ignored", "objects")
+        for key in ("images", "most_objects", "ignored", "objects", "identities", "pairs")
         if all(key in split for split in splits.values())
     ]
     counts = "class_objects" if found["task"] == "detect" else "class_images"
-    rows += [(f"  {name}", *(str(split[counts][name]) for split in splits.values())) for name in found["classes"]]
+    names = found["classes"] if found["task"] != "embed" else []
+    rows += [(f"  {name}", *(str(split[counts][name]) for split in splits.values())) for name in names]
     _show(table(("", *(f">{name}" for name in splits)), rows))
     print(f"\n{len(found['notes'])} note(s)")
     shown = Counter[str]()
@@ -103,6 +107,8 @@ def show_fields(fields: dict[str, Any]) -> None:
     """Numbers and text by name; a mapping's entries are indented under it."""
 
     def text(value: object) -> str:
+        if isinstance(value, dict) and all(isinstance(each, int) for each in value.values()):
+            return ", ".join(f"{count} {name}" for name, count in value.items())
         return f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
     rows = []

@@ -14,7 +14,8 @@ from netwright.core.errors import InputError
 from netwright.core.files import write_text
 from netwright.core.folders import is_image, list_files, unused
 from netwright.core.images import UnreadableImageError
-from netwright.runtime.drawing import draw, draw_heat, draw_mask, mask_image
+from netwright.runtime.drawing import draw, draw_heat, draw_label, draw_mask, mask_image
+from netwright.runtime.gallery import Gallery
 from netwright.runtime.model import Model, Prediction
 
 
@@ -27,11 +28,24 @@ class Wanted(NamedTuple):
     image_ids: Path | None
 
 
-def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted: Wanted) -> None:
+def identify(model: Model, folder: Path, inputs: Sequence[str], threshold: float | None, as_json: bool) -> None:
     images = _expand(inputs)
-    segmenting = model.card.task == "segment"
-    if segmenting and (wanted.heat_map or wanted.coco):
-        raise InputError(f"--heat-map and --coco are for detectors, and {model.path} is a segmenter.")
+    gallery = Gallery(model, folder, threshold=threshold)
+    for i, embedding in _results(model, images, set(inputs), None):
+        found = gallery.match(embedding)
+        words = (
+            f"{found.identity} ({'' if found.known else f'nearest {found.nearest}, '}similarity {found.similarity:.3f})"
+        )
+        print(json.dumps({"image": images[i]} | vars(found)) if as_json else printable(f"{images[i]}: {words}"))
+
+
+def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted: Wanted) -> None:
+    images, task = _expand(inputs), model.card.task
+    segmenting = task == "segment"
+    if task != "detect" and (wanted.heat_map or wanted.coco):
+        raise InputError(f"--heat-map and --coco are for detectors, and the task of {model.path} is {task}.")
+    if task == "embed" and wanted.out:
+        raise InputError("An embedder has no pictures for --out. Use --json or --csv.")
     _check(wanted)
     # A segmenter's line names a file, so it always needs a folder.
     out = wanted.out or (unused(Path("predictions")) if segmenting and wanted.as_json else None)
@@ -40,30 +54,37 @@ def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted
     if taken := next((path for path in pictures + masks if path.exists()), None):
         raise InputError(f"{taken} already exists. Choose another --out, or delete it first.")
     ids = tables.image_ids(images, wanted.image_ids) if wanted.coco else {}
-    counts, detections = [], []
+    counts, detections, whole = [], [], model.card.architecture.whole
     for i, found in _results(model, images, set(inputs), min_score):
-        counts.append((images[i], +Counter(found.pixels if segmenting else found.labels)))
+        counts.append((images[i], found if whole else +Counter(found.pixels if segmenting else found.labels)))
         detections += [(images[i], found)] * bool(wanted.coco)
         if pictures:
             pictures[i].parent.mkdir(parents=True, exist_ok=True)
         if masks:
             mask_image(found).save(masks[i], bits=8, compress_level=3)
         if wanted.out:
-            painter: Any = draw_mask if segmenting else draw_heat if wanted.heat_map else draw
+            painter: Any = draw_label if whole else draw_mask if segmenting else draw_heat if wanted.heat_map else draw
             painter(model.read(images[i]), found).save(pictures[i], quality=92)
         if wanted.as_json:
             fields = {"mask": str(masks[i]), "pixels": counts[-1][1]} if segmenting else found.to_dict()
             print(json.dumps({"image": images[i]} | fields))
         else:
-            print(printable(f"{images[i]}: {_in_words(counts[-1][1], as_shares=segmenting)}"))
+            print(printable(f"{images[i]}: {_in_words(counts[-1][1], task)}"))
     if wanted.csv:
-        write_text(wanted.csv, tables.counts_csv(counts, model.classes))
+        write_text(wanted.csv, tables.answers_csv(counts) if whole else tables.counts_csv(counts, model.classes))
     if wanted.coco:
         write_text(wanted.coco, tables.coco_results(detections, ids))
 
 
-def _in_words(counts: Counter[str], *, as_shares: bool) -> str:
-    amounts = (f"{n / counts.total():.1%} {name}" if as_shares else f"{n} {name}" for name, n in counts.most_common())
+def _in_words(found: Any, task: str) -> str:
+    """`found` is a whole image's result, or else the counts of each class."""
+    if task == "classify":
+        return f"{found.label} ({found.score:.3f})"
+    if task == "embed":
+        return " ".join(f"{value:.4f}" for value in found.embedding)
+    amounts = (
+        f"{n / found.total():.1%} {name}" if task == "segment" else f"{n} {name}" for name, n in found.most_common()
+    )
     return ", ".join(amounts) or "nothing found"
 
 

@@ -1,25 +1,37 @@
-"""Predictions as files for other programs: counts in CSV, and detections as COCO results."""
+"""Predictions as files for other programs: counts and answers in CSV, and detections as COCO results."""
 
 import csv
 import io
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from netwright.core.errors import InputError, first_problem
 from netwright.core.files import read_text
 from netwright.runtime.detections import Detections
+from netwright.runtime.whole import Classification
 
 
 def counts_csv(counts: Sequence[tuple[str, Mapping[str, int]]], classes: Sequence[str]) -> str:
+    rows = ([image, sum(row.values()), *(row.get(name, 0) for name in classes)] for image, row in counts)
+    return _csv(["image", "count", *classes], rows)
+
+
+def answers_csv(answers: Sequence[tuple[str, Any]]) -> str:
+    """Of a classifier or an embedder."""
+    if isinstance(first := answers[0][1], Classification):
+        return _csv(["image", "label", "score"], ([image, each.label, round(each.score, 6)] for image, each in answers))
+    return _csv(["image", *range(len(first.embedding))], ([image, *each.embedding] for image, each in answers))
+
+
+def _csv(titles: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     stream = io.StringIO()
-    table = csv.writer(stream, lineterminator="\n")
-    table.writerow(["image", "count", *map(_as_text, classes)])
-    table.writerows(
-        [_as_text(image), sum(row.values()), *(row.get(name, 0) for name in classes)] for image, row in counts
+    csv.writer(stream, lineterminator="\n").writerows(
+        [_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in (titles, *rows)
     )
     return stream.getvalue()
 

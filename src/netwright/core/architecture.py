@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from netwright.core import spine
 from netwright.core.files import Value
+from netwright.core.operator import Operator
 from netwright.core.parts import (
     AsppNeck,
     CodedBackbone,
@@ -26,10 +27,14 @@ from netwright.core.parts import (
     TrellisBackbone,
     span,
 )
+from netwright.core.whole import WHOLE_TASKS, ClassHead, DirectNeck, EmbedHead, PlainBackbone
 
 MIN_SIDE, MAX_SIDE = 32, 4096
-_Side = Annotated[int, Field(ge=MIN_SIDE, le=MAX_SIDE)]
+MIN_WHOLE_SIDE = 8  # for classifiers and embedders
+_Side = Annotated[int, Field(ge=MIN_WHOLE_SIDE, le=MAX_SIDE)]
 UNFUSED = ("spine", "endpoints")  # necks whose finest level does not hold what the others have seen
+LevelledNeck = PyramidNeck | FpnNeck | NoNeck | AsppNeck | SpineNeck | EndpointNeck
+_HEAD_TASKS = {"mask": "segment", "class": "classify", "embed": "embed"}
 _BY_KIND: Any = Field(discriminator="kind")
 
 
@@ -48,28 +53,40 @@ def _leaves(place: str, value: Any) -> Iterator[tuple[str, Hashable]]:
 
 class Architecture(Value):
     format: Literal[1] = 1
-    task: Literal["detect", "segment"] = "detect"
+    task: Literal["detect", "segment", "classify", "embed"] = "detect"
     size: tuple[_Side, _Side]  # width, height
-    backbone: Annotated[TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone, _BY_KIND, _usually("timm")]
-    neck: Annotated[PyramidNeck | FpnNeck | NoNeck | AsppNeck | SpineNeck | EndpointNeck, _BY_KIND, _usually("pyramid")]
-    head: Annotated[DenseHead | RetinaHead | RegionHead | MaskHead, _BY_KIND, _usually("dense")]
+    backbone: Annotated[
+        TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone | PlainBackbone, _BY_KIND, _usually("timm")
+    ]
+    neck: Annotated[LevelledNeck | DirectNeck, _BY_KIND, _usually("pyramid")]
+    head: Annotated[DenseHead | RetinaHead | RegionHead | MaskHead | ClassHead | EmbedHead, _BY_KIND, _usually("dense")]
     tiling: Tiling | None = None  # none: images are resized whole
+    operator: Operator | None = None  # for the backbone's convolutions over 1 x 1; none: ordinary ones
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         neck = self.neck
-        fused = len(neck.levels) == 1 or neck.kind in UNFUSED
-        if (self.task == "segment") != (self.head.kind == "mask") or (self.task == "segment" and not fused):
-            raise ValueError('the task "segment" goes with a head of the kind "mask", on a neck with one level')
-        self._neck_fits()
+        if self.task != (task := _HEAD_TASKS.get(self.head.kind, "detect")):
+            raise ValueError(f'a head of the kind "{self.head.kind}" goes with the task "{task}"')
+        if self.whole and self.tiling:
+            raise ValueError("classifiers and embedders see images whole, not in tiles")
+        if not self.whole and (neck.kind == "direct" or min(self.size) < MIN_SIDE):
+            raise ValueError(f"detectors and segmenters need a neck with levels, and sides of at least {MIN_SIDE}")
+        if neck.kind == "direct":
+            return self
+        if self.task == "segment" and len(neck.levels) > 1 and neck.kind not in UNFUSED:
+            raise ValueError('the task "segment" needs a neck with one level')
+        self._neck_fits(neck)
         if self.head.kind == "rcnn" and self.head.proposals.kind == "guided" and neck.width % 4:
             raise ValueError("guided anchoring needs a neck whose width is a multiple of 4")
         if self.tiling and 2 * self.tiling.overlap > min(self.size):
             raise ValueError("tiles can overlap by at most half of the input's shorter side")
         return self
 
-    def _neck_fits(self) -> None:
-        backbone, neck, levels = self.backbone, self.neck, self.neck.levels
+    def _neck_fits(self, neck: LevelledNeck) -> None:
+        backbone, levels = self.backbone, neck.levels
+        if backbone.kind == "plain":
+            raise ValueError("a plain backbone goes with a direct neck")
         if backbone.kind == "trellis" or neck.kind == "aspp":
             if backbone.kind != "trellis" or neck.kind != "aspp" or levels[0] != backbone.path[backbone.early]:
                 raise ValueError(
@@ -89,6 +106,16 @@ class Architecture(Value):
             -1
         ]:
             raise ValueError("without fusion, the neck's last level must be the backbone's last stride")
+
+    @property
+    def whole(self) -> bool:
+        """Whether it gives one answer for an image."""
+        return self.task in WHOLE_TASKS
+
+    @property
+    def lineage(self) -> str:
+        """Candidates of one lineage can share weights. A loss shows only in weights that it alone has trained."""
+        return self.backbone.family + (f" {self.head.objective}" if self.head.kind == "embed" else "")
 
     @property
     def soft_iou(self) -> bool:
@@ -118,5 +145,11 @@ class Architecture(Value):
     @property
     def summary(self) -> str:
         size = f"{self.size[0]}x{self.size[1]}" + (f" tiles at zoom {self.tiling.zoom:.2g}" if self.tiling else "")
-        parts = self.backbone.summary, size, self.neck.summary, self.head.summary
+        parts = (
+            self.backbone.summary,
+            self.operator.summary if self.operator else "",
+            size,
+            self.neck.summary,
+            self.head.summary,
+        )
         return ", ".join(filter(None, parts))

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -110,6 +111,15 @@ def to_rgb(image: Image.Image, pixel_range: PixelRange | None = None, data: byte
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def from_array(array: NDArray[Any], pixel_range: PixelRange | None = None) -> Image.Image:
+    """From [height, width] or [height, width, 3 or 4]. Values that are not bytes are scaled."""
+    if array.dtype == np.uint8:
+        image = Image.fromarray(array)
+    else:
+        image = scale_to_bytes(np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0), pixel_range)
+    return to_rgb(image) if image.mode == "RGBA" else image.convert("RGB")
+
+
 def read_image(path: Path, pixel_range: PixelRange | None = None, *, max_side: int | None = None) -> Image.Image:
     """Decode a file. With `max_side`, a larger image is shrunk, and a JPEG is never decoded at full size."""
     with opened(path) as (image, data):
@@ -133,6 +143,11 @@ def letterbox(image: Image.Image, frame: Size) -> tuple[Pixels, Size]:
     """The image fitted into the top left of a grey frame, as [H, W, 3], and the size that it has there."""
     fitted = fit(image, frame)
     return padded(fitted, frame), fitted.size
+
+
+def stretched(image: Image.Image, frame: Size) -> Pixels:
+    """The image resized to fill the frame, as [H, W, 3]."""
+    return np.asarray(image.resize(frame, Image.Resampling.BILINEAR))
 
 
 def padded(image: Image.Image, frame: Size) -> Pixels:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+LATENCY_PRICE = 0.07  # MnasNet's exponent (arXiv 1807.11626): twice the latency is worth 5% of the score
+
 
 class Point(NamedTuple):
     cost: float

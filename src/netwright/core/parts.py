@@ -53,6 +53,7 @@ class TimmBackbone(Value):
     family: str
     depths: tuple[Annotated[int, Field(ge=0)], ...] = Field(min_length=1, max_length=len(STRIDES))
     norm: Norm = "batch"
+    top: bool = False  # whether a whole MobileNet keeps the layers that widen its last map for the classifier
 
     @property
     def cut(self) -> int:
@@ -66,7 +67,7 @@ class TimmBackbone(Value):
 
     @property
     def summary(self) -> str:
-        return f"{self.family} {_joined(self.depths, '-')}" + " gn" * (self.norm == "group")
+        return f"{self.family} {_joined(self.depths, '-')}" + " top" * self.top + " gn" * (self.norm == "group")
 
 
 class CodedBackbone(Value):

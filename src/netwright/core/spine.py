@@ -57,7 +57,7 @@ def adoptions(blocks: Sequence[Block], stem: Sequence[tuple[int, int]], channels
     unread, and so never be trained, goes to the later output of the nearest stride.
     """
     shapes = [*stem, *((block.stride, count) for block, count in zip(blocks, channels, strict=True))]
-    unread, ends, adopted = {len(stem) - 1}, [], {}
+    unread, ends, adopted = {len(stem) - 1}, [], dict[int, int]()
     for number, block in enumerate(blocks, len(stem)):
         unread -= set(block.parents)
         if block.output:

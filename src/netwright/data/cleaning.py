@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from netwright.core.errors import InputError
 from netwright.core.images import Size, UnreadableImageError
-from netwright.data.dataset import Note, Sample
-from netwright.data.probing import Probe, probe
+from netwright.data.dataset import Note, Role, Sample
+from netwright.data.probing import Probe, probe, probe_array
 from netwright.data.readers.records import Annotations, Record
 
 LABEL_FRAMES = ("upright", "stored")
+_NO_BOXES, _OBJECT = np.zeros((0, 4), np.float32), np.array([Role.OBJECT], np.int64)
 
 
 @dataclass
@@ -33,7 +34,8 @@ def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
     result = Cleaned(notes=list(annotations.notes))
     records = _merge(annotations.records, result.notes)
     with ThreadPoolExecutor(4) as pool:
-        probes = list(pool.map(probe, [record.image for record in records]))
+        files = pool.map(probe, [record.image for record in records if record.array is None])
+        probes = [next(files) if record.array is None else probe_array(record.array) for record in records]
     _refuse_unreadable_splits(records, probes)
     labels = {name: i for i, name in enumerate(annotations.classes)}
     dropped: list[Note] = []
@@ -48,6 +50,14 @@ def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
             result.notes.append(Note("truncated", str(record.image), "is a truncated JPEG; what it holds is used"))
         if found.extremes and record.split != "test":
             result.extremes.append(found.extremes)
+        if record.label is not None:
+            label = np.array([labels[record.label]])
+            result.splits[record.split].append(
+                Sample(
+                    record.image, found.size, found.digest, _NO_BOXES, label, _OBJECT, record.group, array=record.array
+                )
+            )
+            continue
         table = np.array([(*box[:4], labels[box.label], box.role) for box in record.boxes], np.float64).reshape(-1, 6)
         table[:, :4] = _upright_pixels(table[:, :4], record, found, label_frame)
         table, repairs = _repair(table, found.size)
@@ -80,6 +90,11 @@ def _merge(records: list[Record], notes: list[Note]) -> list[Record]:
     merged: dict[tuple[str, Path], Record] = {}
     for record in records:
         key = (record.split or "", record.image)
+        if key in merged and merged[key].label != record.label:
+            raise InputError(
+                f"{record.source} labels {record.image.name} both {merged[key].label!r} and {record.label!r}. "
+                "An image can have one label."
+            )
         if key in merged:
             notes.append(
                 Note("merged", str(record.source), f"lists {record.image.name} twice; the entries were merged")

@@ -1,9 +1,9 @@
 """A data set after reading: upright pixel boxes, and an account of what was repaired."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,8 @@ class Mask(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """With a mask there are no boxes, and `labels` has each class that occurs in it."""
+    """With a mask there are no boxes, and `labels` has each class that occurs in it. Nor has an image that is
+    labelled as a whole any boxes; it has one label."""
 
     path: Path
     size: Size  # upright
@@ -48,10 +49,21 @@ class Sample:
     roles: NDArray[np.int64]  # [n]: values of Role
     group: str | None = None  # images of one group stay on one side of a split that we make
     mask: Mask | None = None
+    array: NDArray[Any] | None = None  # the pixels, where they lie in an NPZ file; `path` then only names them
+
+    @property
+    def source(self) -> Path | NDArray[Any]:
+        return self.path if self.array is None else self.array
 
     @property
     def objects(self) -> int:
         return int((self.roles == Role.OBJECT).sum())
+
+
+class Pair(NamedTuple):
+    first: Sample
+    second: Sample
+    same: bool
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,7 @@ class Dataset:
     pixel_range: PixelRange | None
     task: str = "detect"
     void: tuple[int | str, ...] = ()  # the values in mask files that mean unlabelled
+    pairs: dict[str, list[Pair]] = field(default_factory=dict)  # listed for verification, by split
 
     def split(self, name: str) -> list[Sample]:
         """The samples of one split, or of "all"."""

@@ -5,7 +5,10 @@ import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from netwright.core.images import JPEG_END, Size, UnreadableImageError, deep_pixels, opened, orientation
@@ -42,6 +45,12 @@ def probe(path: Path) -> Probe | UnreadableImageError:
             return Probe(size, turn, digest, False, None if deep is None else (float(deep.min()), float(deep.max())))
     except UnreadableImageError as error:
         return error
+
+
+def probe_array(array: NDArray[Any]) -> Probe:
+    finite = None if array.dtype == np.uint8 else np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0)
+    extremes = None if finite is None else (float(finite.min()), float(finite.max()))
+    return Probe((array.shape[1], array.shape[0]), 1, hashlib.sha256(array.tobytes()).hexdigest()[:32], False, extremes)
 
 
 def _is_truncated(image: Image.Image, data: bytes) -> bool:

@@ -7,13 +7,15 @@ import numpy as np
 
 from netwright.core.errors import InputError, choose
 from netwright.core.images import covering_range
+from netwright.core.whole import WHOLE_TASKS
 from netwright.data.cleaning import LABEL_FRAMES, clean
 from netwright.data.dataset import Dataset, Note, Sample
+from netwright.data.identities import are_disjoint, hold_out_identities, identity_notes, read_pairs
 from netwright.data.masks.attaching import MaskOptions, attach_files, attach_outlines
-from netwright.data.readers import coco, masks, sku, voc, yolo
+from netwright.data.readers import coco, folders, labels, masks, npz, pairs, sku, voc, yolo
 from netwright.data.readers.records import Annotations
 from netwright.data.readers.tree import Tree
-from netwright.data.splitting import settle
+from netwright.data.splitting import hold_out_images, settle
 
 
 class Reader(Protocol):
@@ -25,8 +27,13 @@ class Reader(Protocol):
     def read(self, tree: Tree, files: list[Path]) -> Annotations: ...
 
 
-READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo, "sku110k": sku, "masks": masks}
-TASKS = {"detect": ("coco", "voc", "yolo", "sku110k"), "segment": ("coco", "masks")}  # and the formats that serve each
+_WHOLE: dict[str, Reader] = {"csv": labels, "npz": npz, "folders": folders}  # the first that fits, if no other does
+READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo, "sku110k": sku, "masks": masks, **_WHOLE}
+TASKS = {  # and the formats that serve each
+    "detect": ("coco", "voc", "yolo", "sku110k"),
+    "segment": ("coco", "masks"),
+    **dict.fromkeys(WHOLE_TASKS, tuple(_WHOLE)),
+}
 
 
 def read_dataset(
@@ -37,8 +44,12 @@ def read_dataset(
     label_frame: str | None = None,
     group_by: str | None = None,
     mask_options: MaskOptions | None = None,
+    class_depth: int | None = None,
 ) -> Dataset:
-    """Without `task`, boxes mean detection, and masks alone mean segmentation."""
+    """Without `task`, boxes mean detection, and masks alone mean segmentation. Labels of whole images mean embedding
+    if the splits have different classes or there is a list of pairs, and classification otherwise."""
+    if class_depth is not None and class_depth < 1:
+        raise InputError(f"--class-depth should be at least 1, not {class_depth}.")
     if label_frame is not None:
         choose("--label-frame", label_frame, LABEL_FRAMES)
     formats = TASKS[choose("--task", task, TASKS)] if task else tuple(READERS)
@@ -46,7 +57,8 @@ def read_dataset(
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     try:
-        tree = Tree(path)
+        listing = path.is_file() and pairs.is_list(path) and task in (None, "embed")
+        tree = Tree(path.parent if listing else path, class_depth)
         name, annotations = _annotations(tree, {each: READERS[each] for each in formats}, task)
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}.") from None
@@ -55,6 +67,9 @@ def read_dataset(
     if not annotations.records:
         raise InputError(f"{path} is empty: its {name} annotations list no images.")
     cleaned = clean(annotations, label_frame)
+    lists = {"test": path} if listing else pairs.find(tree) if name in ("csv", "folders") and task != "classify" else {}
+    if name in _WHOLE:
+        task = task or ("embed" if lists or are_disjoint(cleaned.splits) else "classify")
     task, named, void = "segment" if name == "masks" else task or "detect", annotations.classes, tuple[int | str, ...]()
     if name == "masks":
         coding = attach_files(cleaned, tree, mask_options or MaskOptions(), label_frame)
@@ -69,11 +84,15 @@ def read_dataset(
         raise InputError(
             f"{path} has no labelled objects in its {name} annotations, such as {annotations.records[0].source}."
         )
-    splits = settle(cleaned.splits, path, group_by, cleaned.notes)
-    classes = tuple(named)
+    classes, listed = tuple(named), read_pairs(cleaned.splits, lists, cleaned.notes)
+
+    def hold_out(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
+        return hold_out_identities(samples, classes) if task == "embed" else hold_out_images(samples, group_by)
+
+    splits = settle(cleaned.splits, path, hold_out, cleaned.notes)
     lows, highs = zip(*cleaned.extremes, strict=True) if cleaned.extremes else ((), ())
     pixel_range = covering_range(min(lows), max(highs)) if lows else None
-    notes = cleaned.notes + _class_notes(path, classes, splits)
+    notes = cleaned.notes + (identity_notes if task == "embed" else _class_notes)(path, classes, splits)
     if pixel_range:
         notes.append(
             Note(
@@ -82,11 +101,14 @@ def read_dataset(
                 "has images deeper than 8 bits; {:g} to {:g} becomes 0 to 255".format(*pixel_range),
             )
         )
-    return Dataset(path, name, classes, tuple(named.values()), splits, notes, pixel_range, task, void)
+    return Dataset(path, name, classes, tuple(named.values()), splits, notes, pixel_range, task, void, listed)
 
 
 def _annotations(tree: Tree, readers: dict[str, Reader], task: str | None) -> tuple[str, Annotations]:
-    found = {name: files for name, reader in readers.items() if (files := reader.find(tree))}
+    found = {name: files for name, reader in readers.items() if name not in _WHOLE and (files := reader.find(tree))}
+    for name in _WHOLE:
+        if not found and name in readers and (files := readers[name].find(tree)):
+            found = {name: files}
     spare = found.pop("masks") if "masks" in found and len(found) > 1 and task is None else []
     if len(found) > 1:
         evidence = " and ".join(f"{name} ({files[0]})" for name, files in found.items())

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from netwright.core.errors import InputError
 from netwright.data.dataset import SPLITS, Note, Sample
 
-_VALIDATION_SHARE = 0.2
-_MOST_VALIDATION_IMAGES = 2000
+VALIDATION_SHARE = 0.2
+MOST_VALIDATION_IMAGES = 2000
 _FEW_VALIDATION_IMAGES = 20
+HoldOut = Callable[[list[Sample]], tuple[list[Sample], list[Sample]]]  # to training and validation
 
 
 def settle(
-    found: dict[str | None, list[Sample]], path: Path, group_by: str | None, notes: list[Note]
+    found: dict[str | None, list[Sample]], path: Path, hold_out: HoldOut, notes: list[Note]
 ) -> dict[str, list[Sample]]:
     train = found.get("train", []) + found.get(None, [])
     val, test = found.get("val", []), found.get("test", [])
@@ -34,7 +36,7 @@ def settle(
     else:
         val = _without_copies(val, test, "validation", notes)
     if train and not val:
-        train, val = _hold_out(train, group_by)
+        train, val = hold_out(train)
         if val:
             notes.append(
                 Note(
@@ -63,21 +65,23 @@ def _without_copies(samples: list[Sample], held_out: list[Sample], use: str, not
     return [sample for sample in samples if sample.digest not in twins]
 
 
-def _hold_out(samples: list[Sample], group_by: str | None) -> tuple[list[Sample], list[Sample]]:
+def hold_out_images(samples: list[Sample], group_by: str | None) -> tuple[list[Sample], list[Sample]]:
     """Whole groups go to validation, in an order that depends on the images' names alone."""
     groups = _groups(samples, group_by)
     groups.sort(
         key=lambda group: hashlib.sha256(min(sample.path.stem for sample in group).encode(errors="replace")).digest()
     )
-    wanted = min(max(1, round(_VALIDATION_SHARE * len(samples))), _MOST_VALIDATION_IMAGES)
+    wanted = min(max(1, round(VALIDATION_SHARE * len(samples))), MOST_VALIDATION_IMAGES)
     left = np.bincount(np.concatenate([np.unique(sample.labels) for sample in samples]))  # images of each class
     held: list[Sample] = []
     for picky in (True, False):
         for group in groups:
+            if len(held) >= wanted:
+                break
             taken = np.bincount(np.concatenate([np.unique(sample.labels) for sample in group]), minlength=len(left))
             # Training keeps an example of every class and most images, and validation gets some object, if they can.
             suits = (left > taken)[taken > 0].all() and len(group) <= len(samples) / 2 and (held or taken.any())
-            if len(held) < wanted and len(held) + len(group) < len(samples) and (suits or not picky):
+            if len(held) + len(group) < len(samples) and (suits or not picky):
                 held += group
                 left -= taken
         if held:

@@ -26,16 +26,21 @@ class Statistics:
     longest: float  # the 98th percentile of the longer side
     crowd: int = 0  # the most objects in one image
     largest_side: int = 0  # of any image
-    areas: tuple[float, ...] = ()  # in masks: each class's, in some unit
+    areas: tuple[float, ...] = ()  # each class's share of the masks, or of the images, in some unit
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
         sizes = np.array([sample.size for sample in samples])
-        small, large, longest, areas = _of_masks(samples) if samples[0].mask else _of_boxes(samples)
+        measure = _of_masks if samples[0].mask else _of_boxes if any(len(s.boxes) for s in samples) else _of_images
+        small, large, longest, areas = measure(samples)
         # Among frames of one area, the median aspect ratio maximises the images' mean log scale.
         aspect = float(np.median(sizes[:, 0] / sizes[:, 1]))
         side, crowd = round(np.quantile(sizes.max(1), 0.75)), max(sample.objects for sample in samples)
         return cls(aspect, side, float(small), float(large), float(longest), crowd, int(sizes.max()), areas)
+
+
+def _of_images(samples: Sequence[Sample]) -> _Sizes:
+    return 1, 1, 1, tuple(np.bincount([sample.labels[0] for sample in samples]).tolist())
 
 
 def _of_boxes(samples: Sequence[Sample]) -> _Sizes:

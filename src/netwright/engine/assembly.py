@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -36,7 +37,9 @@ from netwright.spaces.auto_deeplab import AutoDeepLabSpace
 from netwright.spaces.base import PublishedSpace, Space
 from netwright.strategies.base import Strategy
 from netwright.tasks.base import Task
+from netwright.tasks.classify.task import Classifying
 from netwright.tasks.detect.task import Detection
+from netwright.tasks.embed.task import Embedding
 from netwright.tasks.segment.task import Segmenting
 from netwright.training import machine
 from netwright.training.trainer import Trainer
@@ -44,6 +47,7 @@ from netwright.training.trainer import Trainer
 _LEAST_SECONDS, _LEAST_PASSES = 6.0, 200  # a few steps, one score and one export: fixed, and in calls of the model
 _WHOLE_PASSES = 10  # over all tiles of an image
 _CACHE_MARGIN = 1.25  # room for augmentation to zoom in
+_OF_ONE_IDENTITY = 10  # validation images, before each other identity has had its turn
 _ERASED = 2  # pixels
 
 
@@ -72,10 +76,8 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
             statistics = Statistics.of(dataset.split("train"))
             capacity = clock.budget * machine.steps_per_second(settings.device)
             space = settings.make_space(statistics, capacity)
-            anchors = space.seeds()[0].head.kind in ("retina", "rcnn")
-            plan = Plan.of(
-                clock.budget, capacity, pretrained=settings.pretrained and bool(space.sources), anchors=anchors
-            )
+            head = space.seeds()[0].head.kind
+            plan = Plan.of(clock.budget, capacity, pretrained=settings.pretrained and bool(space.sources), head=head)
         weights = _weights(space, clock, watcher) if settings.pretrained else {}
         # The spill file goes on the run's own disk, since the system's temporary folder may be memory.
         disk = next(folder for folder in (settings.out, *settings.out.resolve().parents) if folder.is_dir())
@@ -87,10 +89,12 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
                 task = _task(dataset, statistics, cache, plan, settings)
                 lab = Lab(
                     task=task,
-                    builder=Builder(len(dataset.classes), weights, settings.seed),
+                    builder=Builder(
+                        len(task.identities if isinstance(task, Embedding) else dataset.classes), weights, settings.seed
+                    ),
                     trainer=Trainer(task, dataset.split("train"), plan.recipe, settings.device, settings.seed),
                     cache=cache,
-                    validation=_shuffled(dataset.split("val")),
+                    validation=(_by_identity if dataset.task == "embed" else _shuffled)(dataset.split("val")),
                     timing_threads=settings.timing_threads,
                     clock=clock,
                 )
@@ -135,6 +139,10 @@ def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) ->
 
 
 def _task(dataset: Dataset, statistics: Statistics, cache: ImageCache, plan: Plan, settings: Settings) -> Task:
+    if dataset.task == "classify":
+        return Classifying(cache)
+    if dataset.task == "embed":
+        return Embedding(dataset.split("train"), cache, settings.metric)
     if dataset.task == "segment":
         return Segmenting(dataset, statistics, cache, plan.least_crop)
     return Detection(
@@ -164,6 +172,16 @@ def _shuffled(samples: list[Sample]) -> list[Sample]:
     return shuffled
 
 
+def _by_identity(samples: list[Sample]) -> list[Sample]:
+    """Any first part of the result has several images of each of several identities, where there are any."""
+    groups = defaultdict(list)
+    for sample in _shuffled(samples):
+        groups[int(sample.labels[0])].append(sample)
+    order = sorted(groups.values(), key=lambda group: len(group) == 1)
+    turns = range(0, max(map(len, order)), _OF_ONE_IDENTITY)
+    return [sample for start in turns for group in order for sample in group[start : start + _OF_ONE_IDENTITY]]
+
+
 def _weights(space: Space, clock: Clock, watcher: Watcher) -> dict[str, Path]:
     families = space.sources
     if missing := [family for family in families if not cached_weights(family)]:
@@ -173,6 +191,8 @@ def _weights(space: Space, clock: Clock, watcher: Watcher) -> dict[str, Path]:
 
 
 def _erased_objects(dataset: Dataset, architecture: Architecture) -> list[Note]:
+    if dataset.task != "detect":
+        return []
     sizes = [
         (s.boxes[:, 2:] - s.boxes[:, :2]).min(1)
         * working_size(s.size, architecture.size, architecture.tiling)[0]

@@ -6,6 +6,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.errors import NetwrightError
 from netwright.core.images import fitted_size
 from netwright.core.pareto import Point, ranks
+from netwright.core.whole import WHOLE_TASKS
 from netwright.data.dataset import Dataset
 from netwright.data.statistics import Statistics
 from netwright.deploy.timing import describe_latency
@@ -15,11 +16,12 @@ from netwright.engine.lab import CandidateError, Finished, Lab
 from netwright.engine.ledger import Candidate, Ledger
 from netwright.engine.limit import Limit
 from netwright.runs.folder import FRONT, MODELS, Entry, Front
-from netwright.runtime.card import CARD, GRAPH, WEIGHTS, Card, LargeImages, Resize
+from netwright.runtime.card import CARD, GRAPH, WEIGHTS, Card, LargeImages, Matching, Resize, Thresholds
 from netwright.spaces.base import Space
 from netwright.spaces.sizing import Sizer, frame
 
 _AS_GOOD = 0.99  # the recommended model is the fastest with this share of the best score
+_AS_WRONG = 1.1  # and, of classifiers and embedders, with at most this many times its errors
 _LEAST_FRONT = 5
 _USELESS = 0.25  # a model with less than this share of the best score is not delivered
 
@@ -90,7 +92,7 @@ def _front(finished: dict[Candidate, Finished]) -> list[Candidate]:
 
 
 def _large_images(architecture: Architecture, statistics: Statistics) -> LargeImages | None:
-    if architecture.tiling:
+    if architecture.tiling or architecture.whole:
         return None
     side = max(fitted_size(frame(statistics.image_side, statistics.aspect), architecture.size))
     return LargeImages(
@@ -112,6 +114,7 @@ def write_front(
 ) -> None:
     """front.json comes last, so a run that has one is whole."""
     entries: list[Entry] = []
+    named = dataset.task != "embed"  # an embedder has no use for the names of those whom it was trained on
     for candidate, model in front.items():
         architecture = candidate.architecture
         name = f"{architecture.backbone.family}-{max(architecture.size)}-t{candidate.number}"
@@ -122,12 +125,13 @@ def write_front(
         Card(
             task=dataset.task,
             architecture=architecture,
-            classes=dataset.classes,
-            class_ids=dataset.class_ids,
+            classes=dataset.classes if named else (),
+            class_ids=dataset.class_ids if named else (),
             void=dataset.void,
             input_size=architecture.size,
-            resize=Resize(pixel_range=dataset.pixel_range),
-            thresholds=model.thresholds,
+            resize=Resize(rule="stretch" if architecture.whole else "letterbox", pixel_range=dataset.pixel_range),
+            thresholds=model.thresholds if isinstance(model.thresholds, Thresholds) else None,
+            matching=model.thresholds if isinstance(model.thresholds, Matching) else None,
             large_images=_large_images(architecture, statistics),
             metric=metric,
             score=lab.reported(model.score),
@@ -147,7 +151,8 @@ def write_front(
         )
         ledger.record(candidate, "delivered", f"on the front as {name}", final_score=model.score)
     merits = [model.score for model in front.values()]
-    recommended = next(entry for entry, merit in zip(entries, merits, strict=True) if merit >= _AS_GOOD * merits[-1])
+    enough = max(_AS_GOOD * merits[-1], 1 - _AS_WRONG * (1 - merits[-1]) if dataset.task in WHOLE_TASKS else 0)
+    recommended = next(entry for entry, merit in zip(entries, merits, strict=True) if merit >= enough)
     Front(
         task=dataset.task,
         metric=metric,

@@ -27,7 +27,7 @@ from netwright.nets.network import Builder, Network, count_macs, count_params
 from netwright.nets.remap import remap
 from netwright.nets.standardising import fold_standardisation
 from netwright.nets.trellis.latency import Times
-from netwright.runtime.card import Thresholds
+from netwright.runtime.card import Matching, Thresholds
 from netwright.runtime.session import INPUT, open_session
 from netwright.runtime.tiles import Layout
 from netwright.spaces.auto_deeplab import Relaxation
@@ -53,7 +53,7 @@ class Finished:
     graph: bytes
     weights: bytes
     score: float
-    thresholds: Thresholds | None
+    thresholds: Thresholds | Matching | None
     latency_ms: float
     params: int
     macs: int
@@ -85,15 +85,17 @@ class Lab:
         """Keep as many validation images as the budget can decode and score with models of about this latency."""
         budget, samples = self._clock.budget, self.validation
         fewest = math.ceil(_FEWEST_INPUTS / self.tiles(architecture))
-        affordable = 1000 * budget / latency_ms
-        most = max(fewest, min(round(_FINAL_SHARE * affordable), max(300, round(budget))))
+        affordable, plenty = 1000 * budget / latency_ms, 1
+        if architecture.whole:  # an image gives one answer, where it would give many boxes or pixels
+            fewest, plenty = 8 * fewest, 10
+        most = max(fewest, min(round(_FINAL_SHARE * affordable), plenty * max(300, round(budget))))
         until, count = time.monotonic() + _DECODING_SHARE * budget, 0
         with self._clock.spending("reading"):
             while count < min(most, len(samples)) and (not count or time.monotonic() < until):
                 count += len(self._cache.get(samples[count : min(count + fewest, most)]))
             self.validation = samples[:count]
             self.proxy_images = min(
-                count, max(fewest, min(round(_PROXY_SHARE * affordable), max(40, round(budget / 2.5))))
+                count, max(fewest, min(round(_PROXY_SHARE * affordable), plenty * max(40, round(budget / 2.5))))
             )
             self._proxy_judge = self._task.judge(samples[: self.proxy_images])
             self._final_judge = self._task.judge(self.validation)
@@ -204,7 +206,7 @@ class Lab:
 
     def _learner(self, architecture: Architecture) -> Learner:
         if architecture not in self._learners:
-            weights = self._own_weights.get(architecture) or self._weights[architecture.backbone.family]
+            weights = self._own_weights.get(architecture) or self._weights[architecture.lineage]
             self._learners[architecture] = self._trainer.enrol(self._builder.build(architecture), weights)
         return self._learners[architecture]
 

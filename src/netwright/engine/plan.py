@@ -10,6 +10,8 @@ from netwright.training.trainer import Recipe
 _SEARCH_SHARE = 0.58  # of the training schedule; the rest goes to the finalists alone
 _OVERHEAD_SHARE = 0.12  # of the time, for timing and scoring between rounds
 _MOST_ROUNDS = 40
+# Detectors with anchors are heavy and slow to start, so they take more steps. A whole image gives one label to learn.
+_BATCH_FACTORS = {"retina": 0.5, "rcnn": 0.5, "class": 4, "embed": 4}
 
 
 @dataclass(frozen=True)
@@ -22,14 +24,14 @@ class Plan:
     finalists: int
 
     @classmethod
-    def of(cls, budget: float, capacity: float, *, pretrained: bool, anchors: bool = False) -> Self:
-        """Detectors with `anchors` are heavy and slow to start, so they take more steps on smaller batches."""
+    def of(cls, budget: float, capacity: float, *, pretrained: bool, head: str = "dense") -> Self:
+        """`head` is the kind of the first guess's."""
         doublings = max(0, math.floor(math.log2(capacity / 4000) / 2))  # of the budget's square root
         hurried = int(capacity < 2000)
         pace = capacity / budget  # 15 on two cores
         return cls(
             recipe=Recipe(
-                batch_size=(8 if pace < 60 else 16 if pace < 240 else 32) >> anchors,
+                batch_size=round((8 if pace < 60 else 16 if pace < 240 else 32) * _BATCH_FACTORS.get(head, 1)),
                 learning_rate=4e-3 / (1 + doublings),
                 backbone_rate=0.4 if pretrained else 1.0,
                 frozen_start=pretrained and capacity < 10_000,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from netwright.core.pareto import dominates, ranks, select
+from netwright.core.pareto import LATENCY_PRICE, Point, dominates, ranks, select
 from netwright.engine.ledger import Candidate
 
 FLOOR = 0.6  # of the best score: a model below it is not worth having, however fast
@@ -60,11 +60,13 @@ def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidat
 
 
 def by_family(seeds: Sequence[Candidate], count: int) -> Verdicts:
-    """Families share no weights, so each one kept costs a full share of the training. `seeds[0]` is the first guess."""
+    """Families share no weights, so each one kept costs a full share of the training. `seeds[0]` is the first guess.
+    A slower family pays for its latency, since the whole front will be made of it."""
     if len(seeds) == 1:
         return {seeds[0]: (True, "the only backbone family in training")}
-    points = [seed.point for seed in seeds]
-    points[0] = points[0]._replace(score=_CHALLENGE * points[0].score)
+    first = seeds[0].point
+    points = [Point(p.cost, p.score / max(1, p.cost / first.cost) ** LATENCY_PRICE) for p in (s.point for s in seeds)]
+    points[0] = first._replace(score=_CHALLENGE * first.score)
     kept = select(points, count)
     losing = f"trial {seeds[kept[0]].number} has the best backbone family, and the budget pays for {count}"
     return {

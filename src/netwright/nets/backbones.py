@@ -56,11 +56,14 @@ class Donor:
         model: Any = timm.create_model(FAMILIES[family].timm_name).eval()
         if weights:
             model.load_state_dict(load_file(weights))
-        if hasattr(model, "conv_stem"):  # the last stage of these only widens the map for the classifier
+        if hasattr(model, "conv_stem"):
             modules = [model.conv_stem, model.bn1, *(block for stage in model.blocks[:-1] for block in stage)]
         else:
             blocks = (*model.layer1, *model.layer2, *model.layer3, *model.layer4)
             modules = [model.conv1, model.bn1, model.act1, model.maxpool, *blocks]
+        self.top = nn.Sequential()
+        if hasattr(model, "conv_stem"):
+            self.top.append(model.blocks[-1]).extend([model.conv_head, model.bn2] if hasattr(model, "bn2") else [])
         self.units = []
         x = torch.zeros(1, 3, 64, 64)
         with torch.no_grad():
@@ -68,6 +71,7 @@ class Donor:
                 x = module(x)
                 residual = getattr(module, "has_skip", False) or getattr(module, "downsample", False) is None
                 self.units.append(_Unit(module, max(STRIDES[0], 64 // x.shape[-1]), x.shape[1], residual))
+            self.top_channels = self.top(x).shape[1]
 
     def cut(self, spec: TimmBackbone) -> Backbone:
         """A block has the same name in every backbone that keeps it, which lets them share its weights."""
@@ -83,4 +87,7 @@ class Donor:
             kept = ((str(i), copy.deepcopy(unit.module)) for i, unit in enumerate(units) if i not in removable[depth:])
             stages.append(nn.Sequential(OrderedDict(kept)))
             channels.append(units[-1].channels)
+        if spec.top and spec.cut == STRIDES[-1]:
+            stages[-1].add_module("top", copy.deepcopy(self.top))
+            channels[-1] = self.top_channels
         return _Chain(stages, tuple(channels), intact=spec.source is not None)

@@ -12,11 +12,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from netwright.core.architecture import Architecture
 from netwright.core.images import PADDING
 from netwright.core.parts import CodedBackbone, SpineBackbone, TimmBackbone, TrellisBackbone
+from netwright.core.whole import PlainBackbone
 from netwright.nets.backbones import Backbone, Donor
 from netwright.nets.coded import CodedNet
+from netwright.nets.decoupled import decouple
 from netwright.nets.dense_head import Head
 from netwright.nets.fpn import Fpn, LastMap
 from netwright.nets.mask_head import AsppDecoder, PixelClassifier
+from netwright.nets.plain import PlainNet
 from netwright.nets.pyramid import Pyramid
 from netwright.nets.regions import Regions
 from netwright.nets.retina import Retina
@@ -24,6 +27,7 @@ from netwright.nets.seeding import seeded
 from netwright.nets.spine import Endpoints, PermutedNeck, SpineNet
 from netwright.nets.standardising import use_group_norm
 from netwright.nets.trellis.decoded import TrellisNet
+from netwright.nets.whole_heads import Classifier, Direct, Embedder
 
 _NECKS: dict[str, Callable[..., nn.Module]] = {
     "pyramid": Pyramid,
@@ -32,12 +36,15 @@ _NECKS: dict[str, Callable[..., nn.Module]] = {
     "aspp": AsppDecoder,
     "spine": PermutedNeck,
     "endpoints": Endpoints,
+    "direct": Direct,
 }
 _HEADS: dict[str, Callable[..., nn.Module]] = {
     "dense": Head,
     "retina": Retina,
     "rcnn": Regions,
     "mask": PixelClassifier,
+    "class": Classifier,
+    "embed": Embedder,
 }
 _LARGE_INPUT = 500_000  # pixels, from which shapes alone are quicker to follow than values
 _SPREAD = 58  # with PADDING, close to ImageNet's mean and deviation in every channel
@@ -70,13 +77,20 @@ class Builder:
     def build(self, architecture: Architecture) -> Network:
         with seeded(self._seed):
             backbone = self._backbone(architecture.backbone)
+            if architecture.operator:
+                decouple(backbone, **dict(architecture.operator))
         with seeded(self._seed):
             spec = architecture.neck
             neck = _NECKS[spec.kind](spec, backbone.strides, backbone.channels)
-            head = _HEADS[architecture.head.kind](architecture.head, spec.levels, spec.width, self.classes)
+            levels, width = spec.levels or backbone.strides[-1:], spec.width or backbone.channels[-1]
+            head = _HEADS[architecture.head.kind](architecture.head, levels, width, self.classes)
         return Network(architecture, backbone, neck, head).eval()
 
-    def _backbone(self, spec: TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone) -> Backbone:
+    def _backbone(
+        self, spec: TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone | PlainBackbone
+    ) -> Backbone:
+        if spec.kind == "plain":
+            return PlainNet(spec)
         if spec.kind == "spine":
             return SpineNet(spec)
         if spec.kind == "trellis":
@@ -97,7 +111,8 @@ class Builder:
 
 
 def count_params(network: Network) -> int:
-    return sum(parameter.numel() for parameter in network.parameters())
+    """An embedder's class vectors are not delivered, and do not count."""
+    return sum(each.numel() for name, each in network.named_parameters() if not name.startswith("head.identities"))
 
 
 @torch.no_grad()

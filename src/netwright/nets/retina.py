@@ -51,6 +51,7 @@ class _Tower(nn.Sequential):
     """Each layer is a convolution, and then a norm for each level or none."""
 
     def forward(self, x: Tensor, level: int) -> Tensor:  # type: ignore[override]
-        for convolution, *norms in self:
+        for layer in self:
+            convolution, *norms = layer.children()
             x = (norms[level](convolution(x)) if norms else convolution(x)).relu_()
         return x

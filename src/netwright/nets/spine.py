@@ -92,7 +92,6 @@ class SpineNet(Backbone):
         self.entry = nn.Sequential(conv_norm(3, _STEM_WIDTH, 7, stride=2), nn.MaxPool2d(3, 2, 1))
         first, second = ([ResidualBlock("bottleneck", 4 * width, width) for _ in range(spec.repeats)] for _ in STEM)
         first[0] = ResidualBlock("bottleneck", _STEM_WIDTH, width)
-        first[0].shortcut = conv_norm(_STEM_WIDTH, 4 * width, 1, relu=False)  # even where the widths agree
         self.stem = nn.ModuleList([nn.Sequential(*first), nn.Sequential(*second)])
         self.permuted = _Blocks(spec, STEM, [4 * width] * len(STEM), widen_first=False)
         self.strides, self.channels = outputs(spec.blocks), self.permuted.channels

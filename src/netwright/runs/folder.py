@@ -14,7 +14,7 @@ from netwright.runs.store import Store, Trial
 from netwright.runtime.card import CARD
 
 FRONT, MODELS, REPORT = "front.json", "models", "report.html"
-METRIC_NAMES = {"ap": "AP", "count_mae": "count MAE", "miou": "mIoU"}
+METRIC_NAMES = {"ap": "AP", "count_mae": "count MAE", "miou": "mIoU", "accuracy": "accuracy", "recall_at_1": "recall@1"}
 
 
 class Entry(Value):
@@ -56,6 +56,7 @@ class OrderCount(Value):
 @dataclass(frozen=True)
 class Run:
     path: Path
+    task: str
     metric: str
     models: list[Entry]
     recommended: Entry
@@ -84,7 +85,7 @@ def open_run(path: str | os.PathLike[str]) -> Run:
     recommended = next((entry for entry in models if entry.name == front.recommended), None)
     if recommended is None:
         raise InputError(f"{folder / FRONT}: the recommended model {front.recommended!r} is not among the models.")
-    return Run(folder, front.metric, models, recommended, front.seconds)
+    return Run(folder, front.task, front.metric, models, recommended, front.seconds)
 
 
 def model_folder(path: str | os.PathLike[str]) -> Path:

@@ -11,9 +11,9 @@ CARD, GRAPH, WEIGHTS = "model.json", "model.onnx", "model.safetensors"
 
 
 class Resize(Value):
-    """States for other programs what `core.images.letterbox` does."""
+    """States for other programs what `core.images.letterbox` or `stretched` does."""
 
-    rule: Literal["letterbox"] = "letterbox"
+    rule: Literal["letterbox", "stretch"] = "letterbox"
     anchor: Literal["top-left"] = "top-left"
     filter: Literal["antialiased-bilinear"] = "antialiased-bilinear"
     fill: int = PADDING
@@ -26,6 +26,14 @@ class Thresholds(Value):
     nms_iou: float  # of two boxes that overlap more, either method drops the weaker
     max_detections: int  # for each image and class
     suppression: Literal["nms", "em-merger"] = "nms"
+
+
+class Matching(Value):
+    """An embedder's least cosines for one identity, chosen on validation data."""
+
+    verify: float  # between two images
+    identify: float  # between an image and the nearest in a gallery
+    separability: tuple[float, float]  # mean and deviation of each training class's cosine with its nearest
 
 
 class LargeImages(Value):
@@ -55,6 +63,7 @@ class Card(Value):
     input_size: Size
     resize: Resize
     thresholds: Thresholds | None = None
+    matching: Matching | None = None
     large_images: LargeImages | None = None
     metric: str
     score: float

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from netwright.runtime.detections import Detections
 from netwright.runtime.segmentation import Segmentation
+from netwright.runtime.whole import Classification
 
 _MOST_CAPTIONS = 40  # more would hide the picture
 _MOST_LEGEND_ROWS, _LEAST_LEGEND_SIDE = 12, 160
@@ -66,6 +67,14 @@ def draw_mask(image: Image.Image, found: Segmentation) -> Image.Image:
     shares = sorted(enumerate(found.pixels.items()), key=lambda item: -item[1][1])
     if min(image.size) >= _LEAST_LEGEND_SIDE:
         _legend(picture, [(name, _colour(index)) for index, (name, count) in shares if count])
+    return picture
+
+
+def draw_label(image: Image.Image, found: Classification) -> Image.Image:
+    """A thumbnail is enlarged until its caption fits."""
+    factor = -(-_LEAST_LEGEND_SIDE // max(image.size))
+    picture = image.resize((factor * image.width, factor * image.height), Image.Resampling.NEAREST)
+    _legend(picture, [(f"{found.label} {found.score:.2f}", _colour(int(found.scores.argmax())))])
     return picture
 
 

@@ -14,7 +14,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from PIL import Image
 
 from netwright.core.errors import InputError, choose
-from netwright.core.images import Pixels, read_image, scale_to_bytes, to_rgb
+from netwright.core.images import Pixels, from_array, read_image, stretched, to_rgb
 from netwright.runtime.card import CARD, GRAPH, Card
 from netwright.runtime.detections import Detections
 from netwright.runtime.scale import certainty, probes
@@ -22,10 +22,11 @@ from netwright.runtime.seams import join
 from netwright.runtime.segmentation import Segmentation, join_masks
 from netwright.runtime.session import INPUT, open_session, usable_cores
 from netwright.runtime.tiles import Layout, Tile
+from netwright.runtime.whole import Classification, Embedding
 
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
 TILES = {"auto": None, "on": True, "off": False}
-Prediction = Any  # Detections or Segmentation, by the model's task
+Prediction = Any  # Detections, Segmentation, Classification or Embedding, by the model's task
 
 
 class _Prepared(NamedTuple):
@@ -40,6 +41,8 @@ class Model:
         self._tiles = TILES[choose("--tiles", tiles, TILES)]
         large = self.card.large_images
         self._tiling = self.card.architecture.tiling or (large.tiling if large else None)
+        if self._tiles and self.card.architecture.whole:
+            raise InputError(f"--tiles is for detectors and segmenters, and the task of {path} is {self.card.task}.")
         if self._tiles and not self._tiling:
             raise InputError(f"{path / CARD} does not record the scale of its training images, which --tiles on needs.")
         self._threads = threads or min(self.card.latency.threads, usable_cores())
@@ -69,7 +72,7 @@ class Model:
 
     def stream(self, images: Iterable[Source], *, min_score: float | None = None) -> Iterator[Prediction]:
         """Predict on each image in turn, while the next few are decoded."""
-        pending: deque[Future[_Prepared]] = deque()
+        pending: deque[Future[_Prepared | Pixels]] = deque()
         with ThreadPoolExecutor(self._threads) as pool:
             for image in images:
                 # A camera loop may refill the same array before a worker reads it.
@@ -91,12 +94,12 @@ class Model:
         array = source[..., 0] if source.shape[2:] == (1,) else source
         if array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)) or not array.size:
             raise InputError(f"An image array should have the shape [height, width, 3], not {list(source.shape)}.")
-        if array.dtype == np.uint8:
-            return to_rgb(Image.fromarray(array))
-        return to_rgb(scale_to_bytes(np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0), pixel_range))
+        return from_array(array, pixel_range)
 
-    def _prepare(self, source: Source) -> _Prepared:
+    def _prepare(self, source: Source) -> _Prepared | Pixels:
         image = self.read(source)
+        if self.card.architecture.whole:
+            return stretched(image, self.card.input_size)
         card, tiles = self.card, self._tiles
         large = card.task == "detect" and card.large_images and max(image.size) >= card.large_images.least_side
         if tiles is None and not large:
@@ -109,10 +112,14 @@ class Model:
             else (Layout.of(image.size, card.input_size, self._tiling), image.copy() if image is source else image),
         )
 
-    def _run(self, prepared: _Prepared, min_score: float | None) -> Prediction:
-        if self.card.task == "segment":
-            if min_score is not None:
-                raise InputError(f"A minimum score is for detectors, and {self.path} is a segmenter.")
+    def _run(self, prepared: _Prepared | Pixels, min_score: float | None) -> Prediction:
+        card = self.card
+        if min_score is not None and card.task != "detect":
+            raise InputError(f"A minimum score is for detectors, and the task of {self.path} is {card.task}.")
+        if not isinstance(prepared, _Prepared):
+            found = self._infer(prepared)[0][0]
+            return Embedding(found) if card.task == "embed" else Classification(found, card.classes, card.class_ids)
+        if card.task == "segment":
             layout, masks = self._view(prepared, lambda pixels, _: self._infer(pixels)[0][0])
             return Segmentation(join_masks(layout, masks), self.classes, self.card.class_ids)
         if min_score is not None and not 0 <= min_score <= 1:

@@ -5,16 +5,13 @@ As in SM-NAS, structure comes first (where the backbone is cut, levels, fusion, 
 """
 
 import math
-import random
-from collections.abc import Callable
 from typing import cast
 
 from netwright.core.architecture import Architecture
-from netwright.core.decisions import Choose
 from netwright.core.parts import STRIDES, DenseHead, MaskHead, PyramidNeck, TimmBackbone
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
-from netwright.spaces.edits import beside, cut_backbone, other_depths
+from netwright.spaces.edits import Edit, Editing, beside, cut_backbone, other_depths
 from netwright.spaces.sizing import GRAIN, Sizer, frame
 
 _FAMILIES = ("mobilenetv4", "mobilenetv3", "mobilenetv2", "resnet18", "resnet50")
@@ -33,7 +30,18 @@ class Own(Architecture):
     head: DenseHead | MaskHead
 
 
-class AutoSpace:
+def budget_scale(capacity: float) -> float:
+    """1 for five minutes on two cores."""
+    return min(max(capacity / 4000, 0.25), 256) ** 0.25
+
+
+def affordable_families(capacity: float) -> list[str]:
+    return [
+        name for i, name in enumerate(_FAMILIES) if not i or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
+    ]
+
+
+class AutoSpace(Editing):
     """`capacity` is the number of small training steps that the budget pays for."""
 
     stages: tuple[str, ...] = ("structure", "modules")
@@ -41,10 +49,7 @@ class AutoSpace:
 
     def __init__(self, statistics: Statistics, capacity: float, *, tiles: bool | None = None) -> None:
         self._statistics = statistics
-        self._scale = min(max(capacity / 4000, 0.25), 256) ** 0.25  # 1 for five minutes on two cores
-        self.sources = [
-            name for i, name in enumerate(_FAMILIES) if not i or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
-        ]
+        self._scale, self.sources = budget_scale(capacity), affordable_families(capacity)
         side = self._enlargement * statistics.image_side
         self._most_side: float = max(frame(min(max(1.5 * side, 96), 768 * self._scale, 2048), 1))
         wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * self._scale**0.7
@@ -76,26 +81,6 @@ class AutoSpace:
         a = cast(Own, architecture)
         sizes = [self._resized(a, factor) for factor in (0.5, 0.72, 1.25)]
         return [*sizes[:2], *self._cuts(a), sizes[2], *self._levels(a)]
-
-    def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
-        """One random edit of the stage's kinds, and then more with falling probability."""
-        while True:
-            if options := rng.choice(self._edits(stage))(cast(Own, architecture)):
-                architecture = rng.choice(options)
-                if rng.random() > 0.35:
-                    return architecture
-
-    def decide(self, relative: Architecture, stage: str, choose: Choose) -> Architecture:
-        """Each kind of edit twice, or not at all. An option is named by the traits that it changes."""
-        family = relative.backbone.family
-        a = cast(
-            Own, next(s for s in self.seeds() if s.backbone.family == family) if stage == "structure" else relative
-        )
-        for turn, edit in enumerate(2 * self._edits(stage)):
-            before = a.traits
-            options = {tuple(t for t in each.traits.items() if t not in before.items()): each for each in (a, *edit(a))}
-            a = options[choose(f"{stage} {turn}", list(options))]
-        return a
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
         architecture = cast(Own, architecture)
@@ -139,7 +124,7 @@ class AutoSpace:
             a != b and structure(a) == structure(b) and all(x <= y for x, y in zip(modules(a), modules(b), strict=True))
         )
 
-    def _edits(self, stage: str) -> tuple[Callable[[Own], list[Own]], ...]:
+    def _edits(self, stage: str) -> tuple[Edit, ...]:
         if stage == "structure":
             return self._sizes, self._sizes, self._cuts, self._levels, self._fusions, self._heads
         return self._depths, self._depths, self._widths, self._widths, self._contexts, self._head_depths

@@ -1,12 +1,47 @@
 """Small edits of architectures that several spaces make."""
 
-from collections.abc import Sequence
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+from netwright.core.architecture import Architecture
+from netwright.core.decisions import Choose
 from netwright.core.parts import STRIDES, TimmBackbone
 from netwright.nets.families import FAMILIES
 
+_Number = TypeVar("_Number", int, float)
+Edit = Callable[[Any], Sequence[Architecture]]  # from an architecture to its neighbours of one kind
 
-def beside(value: int, options: Sequence[int]) -> list[int]:
+
+class Editing(ABC):
+    """A space that is spanned by edits of its first guesses."""
+
+    @abstractmethod
+    def seeds(self) -> list[Architecture]: ...
+
+    @abstractmethod
+    def _edits(self, stage: str) -> tuple[Edit, ...]: ...
+
+    def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
+        """One random edit of the stage's kinds, and then more with falling probability."""
+        while True:
+            if options := rng.choice(self._edits(stage))(architecture):
+                architecture = rng.choice(options)
+                if rng.random() > 0.35:
+                    return architecture
+
+    def decide(self, relative: Architecture, stage: str, choose: Choose) -> Architecture:
+        """Each kind of edit twice, or not at all. An option is named by the traits that it changes."""
+        a = next(s for s in self.seeds() if s.lineage == relative.lineage) if stage == "structure" else relative
+        for turn, edit in enumerate(2 * self._edits(stage)):
+            before = a.traits.items()
+            options = {tuple(t for t in each.traits.items() if t not in before): each for each in (a, *edit(a))}
+            a = options[choose(f"{stage} {turn}", list(options))]
+        return a
+
+
+def beside(value: _Number, options: Sequence[_Number]) -> list[_Number]:
     """The nearest of the sorted `options` on either side."""
     return [each for each in options if each < value][-1:] + [each for each in options if each > value][:1]
 

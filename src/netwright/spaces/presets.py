@@ -3,6 +3,7 @@
 from netwright.core.architecture import UNFUSED, Architecture
 from netwright.core.errors import InputError
 from netwright.core.images import Size
+from netwright.core.operator import Operator
 from netwright.core.parts import (
     CodedBackbone,
     DenseHead,
@@ -20,11 +21,13 @@ from netwright.core.parts import (
     span,
 )
 from netwright.core.spine import SPINENET_49
+from netwright.core.whole import WHOLE_TASKS, ClassHead, DirectNeck, EmbedHead, PlainBackbone
 from netwright.nets.families import FAMILIES
 from netwright.spaces.auto_deeplab import FOUND_CELL, FOUND_PATH, deeplab
 
 _CASCADE = RegionHead(stages=3)
 _GUIDED_CASCADE = RegionHead(proposals=Proposals(kind="guided", scales=octaves(8, 3), count=300), stages=3)
+_NINE_LAYERS = ((64,) * 3, (128,) * 3, (256,) * 3)
 _RESNET_50 = CodedBackbone(code=str(FAMILIES["resnet50"].code), stem="7x7", source="resnet50")
 
 
@@ -55,13 +58,38 @@ def _spinenet(side: int, width: int, anchor: int, depth: int = 4, **scaling: flo
     )
 
 
+def _small(stages: tuple[tuple[int, ...], ...], operator: Operator | None = None) -> Architecture:
+    backbone = PlainBackbone(stages=stages)
+    return Architecture(
+        task="classify", size=(32, 32), backbone=backbone, neck=DirectNeck(), head=ClassHead(), operator=operator
+    )
+
+
 def for_task(architecture: Architecture, task: str) -> Architecture:
-    """With the usual head of `task`, unless it has one of that task's."""
-    neck = architecture.neck
+    """With the usual head of `task`, unless it has one of that task's. A detector or a segmenter that becomes a
+    classifier or an embedder takes ImageNet's input size."""
+    backbone, neck = architecture.backbone, architecture.neck
     if architecture.task == task:
         return architecture
     if neck.kind == "aspp":
         raise InputError(f"Auto-DeepLab's networks are segmenters, and cannot serve the task {task}.")
+    if task in WHOLE_TASKS:
+        grid = getattr(architecture.head, "grid", 1)
+        head = ClassHead(grid=grid) if task == "classify" else EmbedHead(grid=grid)
+        if architecture.whole:
+            return architecture.replace(task=task, head=head)
+        return architecture.replace(
+            task=task,
+            size=(224, 224),
+            tiling=None,
+            backbone=backbone.replace(top=True)
+            if backbone.kind == "timm" and not FAMILIES[backbone.family].block
+            else backbone,
+            neck=neck if neck.kind in UNFUSED else DirectNeck(),
+            head=head,
+        )
+    if neck.kind == "direct":
+        raise InputError(f"An architecture for the task {architecture.task} has no neck, so it cannot serve {task}.")
     if task == "detect":
         return architecture.replace(task=task, head=DenseHead(bins=32))
     if neck.kind in UNFUSED:
@@ -94,6 +122,8 @@ PRESETS = {family: _whole(family) for family in FAMILIES} | {
     "spinenet-96": _spinenet(1024, 256, 3, repeats=2),
     "spinenet-143": _spinenet(1280, 256, 4, repeats=3, alpha=1, drop=0.2),
     "spinenet-190": _spinenet(1280, 512, 4, 7, repeats=4, alpha=1, scale=1.3, drop=0.2),
+    "cnn-9": _small(_NINE_LAYERS),
+    "dcnet-9": _small(_NINE_LAYERS, Operator(remedy="projection")),
     "auto-deeplab-s": _trellis(FOUND_PATH),
     "auto-deeplab-m": _trellis(FOUND_PATH, 32),
     "auto-deeplab-l": _trellis(FOUND_PATH, 48),

@@ -75,7 +75,7 @@ class SpineNetSpace:
         if stage == "scale":
             scale = choose("scale", [_permuted(relative).scale, *beside(_permuted(relative).scale, _SCALES)])
             return _changed(relative, scale=scale, alpha=choose("alpha", (0.5, 1.0)), repeats=choose("repeats", (1, 2)))
-        order = []
+        order: list[tuple[int, bool]] = []
         for output, pool in ((False, list(self._pool)), (True, list(self._outputs))):
             while pool:
                 order.append((choose(f"place {len(order)}", sorted(pool)), output))

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from netwright.core.decisions import Domain, Option, T
+from netwright.core.pareto import LATENCY_PRICE
 from netwright.nets.seeding import seeded
 from netwright.strategies.base import Proposal, Result, Strategy
 
 _HIDDEN = 64
 _BATCH, _EPOCHS, _CLIP, _RATE, _ENTROPY = 8, 4, 0.2, 0.01, 0.02
 _MEMORY = 64  # a reward's advantage is its rank among this many of the latest
-_COST_EXPONENT = -0.07  # MnasNet's (arXiv 1807.11626): twice the latency is worth 5% of the score
 _HEATING = 1.25  # of the sampling temperature, each time that it draws something it has drawn before
 
 
@@ -98,7 +98,7 @@ class Controller(Strategy[T]):
         super().tell(results)
         for architecture, (cost, score), _ in results:
             self._seen.add(architecture)
-            self._reward(architecture, score * cost ** math.copysign(_COST_EXPONENT, -score))
+            self._reward(architecture, score * cost ** math.copysign(LATENCY_PRICE, -score))
 
     def _row(self, word: Hashable) -> int:
         row = self._vocabulary.setdefault(word, len(self._vocabulary))

@@ -104,7 +104,7 @@ class Surrogate(Strategy[T]):
             each[len(known) :, None] for each in predict(apart, -np.log(ceiling - scores), np.log(costs))
         )
         outcomes = ceiling - np.exp(-(mean + deviation * _QUANTILES))
-        self._reference = Point(min(1.1 * costs.max(), self._limit), float(np.percentile(scores, 5)))
+        self._reference = Point(min(1.02 * costs.max(), self._limit), float(scores.min()))
         gains = self._gains(costs[len(known) :], outcomes) + 1e-12 * deviation[:, 0]  # where none gains, explore
         return [_Promise(*each) for each in zip(outcomes, gains.tolist(), strict=True)]
 

@@ -13,7 +13,7 @@ from netwright.core.images import Pixels
 from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
 from netwright.nets.network import Network
-from netwright.runtime.card import Thresholds
+from netwright.runtime.card import Matching, Thresholds
 from netwright.runtime.tiles import Layout
 
 Infer = Callable[[Pixels], Sequence[NDArray[Any]]]  # a graph, in torch or ONNX Runtime: [N, H, W, 3] to its outputs
@@ -33,6 +33,12 @@ def batch_size(network: Network) -> int:
     return max(1, _SCORING_PIXELS // (width * height)) * (16 if next(network.parameters()).is_cuda else 1)
 
 
+def in_torch(graph: nn.Module) -> Infer:
+    """A graph as a function of arrays, on whichever device it lies."""
+    device = next(graph.eval().parameters()).device
+    return torch.no_grad()(lambda images: [each.cpu().numpy() for each in graph(torch.from_numpy(images).to(device))])
+
+
 class Judge(Protocol):
     """Scores models on one fixed list of images. A merit runs from 0 to 1, and higher is better."""
 
@@ -42,7 +48,9 @@ class Judge(Protocol):
     def tune(self, network: Network) -> Sequence[Any]:
         """The post-processing that serves the network best, and then any that is faster, for a tight latency limit."""
 
-    def calibrate(self, infer: Infer, architecture: Architecture, choice: Any) -> tuple[float, Thresholds | None]:
+    def calibrate(
+        self, infer: Infer, architecture: Architecture, choice: Any
+    ) -> tuple[float, Thresholds | Matching | None]:
         """The merit of a graph with that post-processing, and the thresholds with which it should be used."""
 
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> object:

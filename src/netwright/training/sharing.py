@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from netwright.nets.decoupled import DecoupledConv2d
 from netwright.nets.remap import overlay
 
 _BETAS = 0.9, 0.99
@@ -71,8 +72,9 @@ class SharedWeights:
         for name, parameter, slot in self._views(network):
             if parameter.requires_grad:
                 part = name.partition(".")[0]
-                rate = backbone_rate if part == "backbone" else getattr(network.get_submodule(part), "pace", 1.0)
-                decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
+                rate = getattr(network.get_submodule(part), "pace", backbone_rate if part == "backbone" else 1.0)
+                decoupled = isinstance(network.get_submodule(name.rpartition(".")[0]), DecoupledConv2d)
+                decay = _WEIGHT_DECAY if parameter.ndim > 1 and not decoupled else 0.0
                 dense = slot.weight.shape[1:] == self._slots[name].weight.shape[1:]  # the fused kernel needs that
                 groups.setdefault((rate, decay, dense), []).append((parameter, slot))
         return Optimiser(groups)

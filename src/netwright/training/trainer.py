@@ -12,6 +12,7 @@ from torch import nn
 
 from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
+from netwright.nets.decoupled import ORTHONORMALITY, DecoupledConv2d, orthonormality
 from netwright.nets.network import Network
 from netwright.tasks.base import Task
 from netwright.training.machine import has_bfloat16
@@ -114,7 +115,11 @@ class Trainer:
         learner.weights.bind(network, averaged=True)
         network.backbone.progress = 0
         self._set_training(network)
-        norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d) and module.training]
+        norms = [
+            module
+            for module in network.modules()
+            if isinstance(module, nn.BatchNorm2d | DecoupledConv2d) and module.training
+        ]
         for norm in norms:
             norm.reset_running_stats()
         forward = network.features if set(norms).isdisjoint(network.head.modules()) else network
@@ -136,6 +141,8 @@ class Trainer:
         start = time.perf_counter()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=half):
             loss = self._task.loss(learner.network, images, targets)
+        if architecture.operator:
+            loss = loss + ORTHONORMALITY * orthonormality(learner.network)
         finite = optimiser.step(loss, learning_rate)
         if len(learner.step_seconds[half]) < _PRECISION_TRIALS:
             learner.step_seconds[half].append(time.perf_counter() - start)

@@ -1,5 +1,6 @@
 """What a reader hands over: annotations as the files state them, not yet checked against the images."""
 
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +30,8 @@ class Record:
     declared_size: tuple[float, float] | None = None
     fractions: bool = False  # coordinates are fractions of the image's size rather than pixels
     group: str | None = None
+    label: str | None = None  # of the whole image
+    array: Any = None  # its pixels, if it is not a file
 
 
 @dataclass
@@ -46,6 +49,14 @@ def class_name(text: str) -> str:
 def numbered_classes(records: list[Record]) -> dict[str, int | str]:
     """Classes for formats that have only names: numbered in alphabetical order."""
     return {name: i for i, name in enumerate(sorted({box.label for record in records for box in record.boxes}))}
+
+
+def image_classes(records: list[Record]) -> dict[str, int | str]:
+    """The same for labels of whole images, unless all are numbers, which then keep their value and order."""
+    names = sorted({record.label for record in records if record.label is not None})
+    if all(re.fullmatch(r"-?\d{1,18}", name) for name in names) and len(set(map(int, names))) == len(names):
+        return {name: int(name) for name in sorted(names, key=int)}
+    return {name: i for i, name in enumerate(names)}
 
 
 def declared_size(width: object, height: object) -> tuple[float, float] | None:

@@ -1,15 +1,14 @@
 """SKU-110K CSV: one file for each split, one box on each row."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from netwright.core.errors import InputError
-from netwright.core.files import read_text
 from netwright.core.images import SUFFIXES
+from netwright.data.readers.labels import labels_images
 from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size, numbered_classes
+from netwright.data.readers.rows import csv_rows, titled
 from netwright.data.readers.tree import Tree
 
 EXPECTED = "SKU-110K CSV files"
@@ -27,8 +26,8 @@ _COLUMNS = {  # in the order of a file without a header, each with the titles th
 
 def find(tree: Tree) -> list[Path]:
     files = tree.with_suffix(".csv")
-    if tree.named_file or not any(_has_boxes(file) for file in files):
-        return files if tree.named_file else []
+    if not any(_has_boxes(file) for file in files):
+        return files if tree.named_file and not any(map(labels_images, files)) else []
     return [file for file in files if tree.split_of_listing(file) or _has_boxes(file)]
 
 
@@ -69,35 +68,24 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
 
 def _rows(file: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number, and its cells in the order of `_COLUMNS`."""
-    text = read_text(file)
-    if not text.strip():
-        raise InputError(f"{file} is empty. Export it again, or remove it.")
-    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text[:4096].count), skipinitialspace=True)
     order: list[int] | None = None
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells):
-                continue
-            if len(cells) < len(_COLUMNS) or any(cells[len(_COLUMNS) :]):
-                raise InputError(
-                    f"{file}, line {reader.line_num}: found {len(cells)} columns where there should be "
-                    f"{len(_COLUMNS)}: {', '.join(_COLUMNS)}."
-                )
-            if order is None and not any(re.match(r"-?[\d.]|$", cell) for cell in cells[1 : len(_COLUMNS)]):
-                order = _header_order(cells[: len(_COLUMNS)], file, reader.line_num)
-                continue
-            order = order or list(range(len(_COLUMNS)))
-            yield reader.line_num, [cells[i] for i in order]
-    except csv.Error as error:
-        raise InputError(f"{file}, line {reader.line_num}: malformed CSV ({error}).") from None
+    for line, cells in csv_rows(file):
+        if len(cells) < len(_COLUMNS) or any(cells[len(_COLUMNS) :]):
+            raise InputError(
+                f"{file}, line {line}: found {len(cells)} columns where there should be "
+                f"{len(_COLUMNS)}: {', '.join(_COLUMNS)}."
+            )
+        if order is None and not any(re.match(r"-?[\d.]|$", cell) for cell in cells[1 : len(_COLUMNS)]):
+            order = _header_order(cells[: len(_COLUMNS)], file, line)
+            continue
+        order = order or list(range(len(_COLUMNS)))
+        yield line, [cells[i] for i in order]
 
 
 def _header_order(cells: list[str], file: Path, line: int) -> list[int]:
-    titles = [re.sub("[^a-z0-9]", "", cell.lower()) for cell in cells]
     order = []
     for column, pattern in _COLUMNS.items():
-        matches = [i for i, title in enumerate(titles) if re.fullmatch(pattern, title)]
+        matches = titled(cells, pattern)
         if len(matches) != 1:
             raise InputError(f"{file}, line {line}: the header should have one column for {column}; it has {cells}.")
         order += matches

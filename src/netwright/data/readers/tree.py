@@ -31,8 +31,8 @@ def split_named(*names: str) -> str | None:
 class Tree:
     """`path` is what the user named: a folder, or one annotation file within the data set."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, class_depth: int | None = None) -> None:
+        self.path, self.class_depth = path, class_depth
         self.named_file = path if path.is_file() else None
         self.root = path.parent if self.named_file else path
         if self.named_file and re.match("annot|label", self.root.resolve().name.lower()):

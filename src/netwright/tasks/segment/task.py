@@ -18,7 +18,7 @@ from netwright.data.statistics import Statistics
 from netwright.nets.network import Network, normalise
 from netwright.runtime.segmentation import OUTPUTS, join_masks
 from netwright.runtime.tiles import Layout
-from netwright.tasks.base import Infer, balancing_weights, batch_size
+from netwright.tasks.base import Infer, balancing_weights, batch_size, in_torch
 from netwright.tasks.segment.loss import segment_loss
 from netwright.tasks.segment.metrics import METRICS, Confusion
 from netwright.tasks.viewing import view
@@ -82,13 +82,8 @@ class SegmentationJudge:
     def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cache: ImageCache) -> None:
         self._samples, self._classes, self._cache = samples, classes, cache
 
-    @torch.no_grad()
     def score(self, network: Network, mirrors: Sequence[Flips] = (_NO_FLIPS,)) -> list[float]:
-        graph, device = SegmenterGraph(network).eval(), next(network.parameters()).device
-
-        def infer(images: Pixels) -> list[NDArray[Any]]:
-            return [graph(torch.from_numpy(images).to(device))[0].cpu().numpy()]
-
+        infer = in_torch(SegmenterGraph(network))
         return [self._miou(infer, network.architecture, batch_size(network), flips) for flips in mirrors]
 
     def tune(self, network: Network) -> list[None]:

@@ -1,0 +1,94 @@
+"""Using an embedder: whether two images show one identity, and which of a gallery's an image shows."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from netwright.core.errors import InputError
+from netwright.core.folders import is_image, list_files
+from netwright.runtime.card import Matching
+from netwright.runtime.model import Model, Source
+from netwright.runtime.whole import Embedding
+
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Verification:
+    same: bool
+    similarity: float  # the cosine between the embeddings
+    threshold: float
+
+
+@dataclass(frozen=True)
+class Identification:
+    identity: str  # `nearest`, or "unknown"
+    known: bool
+    nearest: str
+    similarity: float
+    threshold: float
+
+
+def verify(model: Model, a: Source, b: Source, threshold: float | None = None) -> Verification:
+    threshold = _checked(threshold, _matching(model).verify)
+    similarity = float(np.clip(model.predict(a).embedding @ model.predict(b).embedding, -1, 1))
+    return Verification(similarity >= threshold, similarity, threshold)
+
+
+class Gallery:
+    """Known identities, embedded once. `images` maps each name to its images, or is a folder that holds, for each
+    identity, a folder of images or one image with its name."""
+
+    def __init__(
+        self,
+        model: Model,
+        images: str | os.PathLike[str] | Mapping[str, Sequence[Source]],
+        *,
+        threshold: float | None = None,
+    ) -> None:
+        self.model, self.threshold = model, _checked(threshold, _matching(model).identify)
+        entries = (
+            [(name, each) for name in images for each in images[name]]
+            if isinstance(images, Mapping)
+            else _listed(Path(images))
+        )
+        if not entries:
+            raise InputError(f"The gallery {images} holds no images.")
+        self._names = [name for name, _ in entries]
+        self._embeddings = np.stack([found.embedding for found in model.stream(each for _, each in entries)])
+
+    def identify(self, image: Source) -> Identification:
+        return self.match(self.model.predict(image))
+
+    def stream(self, images: Iterable[Source]) -> Iterator[Identification]:
+        return map(self.match, self.model.stream(images))
+
+    def match(self, found: Embedding) -> Identification:
+        similarities = self._embeddings @ found.embedding
+        nearest, similarity = self._names[similarities.argmax()], min(float(similarities.max()), 1.0)
+        known = similarity >= self.threshold
+        return Identification(nearest if known else UNKNOWN, known, nearest, similarity, self.threshold)
+
+
+def _listed(folder: Path) -> list[tuple[str, Source]]:
+    if not folder.is_dir():
+        raise InputError(f"The gallery {folder} {'is not a folder' if folder.exists() else 'does not exist'}.")
+    files = filter(is_image, list_files(folder))
+    return [
+        (file.stem if file.parent == folder else file.parent.relative_to(folder).as_posix(), file) for file in files
+    ]
+
+
+def _matching(model: Model) -> Matching:
+    if not model.card.matching:
+        raise InputError(f"{model.path} is a model for the task {model.card.task}. Comparing images needs an embedder.")
+    return model.card.matching
+
+
+def _checked(threshold: float | None, usual: float) -> float:
+    if threshold is not None and not -1 <= threshold <= 1:
+        raise InputError(f"The threshold is a cosine, from -1 to 1, not {threshold}.")
+    return usual if threshold is None else threshold

@@ -1,0 +1,117 @@
+"""Verification and retrieval. Embeddings have unit length, and no step holds all their similarities at once."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+METRICS = ("recall_at_1", "accuracy")
+FALSE_ACCEPT_RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+_PAIRS, _FOLDS = 3000, 10  # of each kind, as LFW has
+_CELLS = 4_000_000  # similarities at one time
+_BINS = 1 << 16  # over cosines from -1 to 1
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+class Pairs(NamedTuple):
+    """Indices of images, in the order in which they fall into folds."""
+
+    first: Ints
+    second: Ints
+    same: Bools
+
+    def scores(self, embeddings: Floats) -> Floats:
+        return np.einsum("ij,ij->i", embeddings[self.first], embeddings[self.second])
+
+
+def can_be_scored(labels: Ints) -> bool:
+    counts = np.unique(labels, return_counts=True)[1]
+    return len(counts) > 1 and bool(counts.max() > 1)
+
+
+def draw_pairs(labels: Ints) -> Pairs:
+    """As many of one identity as of two, in turn, without repeats. They depend only on which images belong together."""
+    rng, order = np.random.default_rng(0), np.argsort(labels, kind="stable")
+    _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    start, count = starts.repeat(counts), counts.repeat(counts)
+    a = rng.choice(np.flatnonzero(count > 1), 4 * _PAIRS)
+    genuine = a, start[a] + (a - start[a] + rng.integers(1, count[a])) % count[a]
+    a = rng.integers(len(labels), size=4 * _PAIRS)
+    impostor = a, (start[a] + rng.integers(count[a], len(labels))) % len(labels)
+    kinds = [rng.permutation(np.unique(np.sort(each, axis=0).T, axis=0)) for each in (genuine, impostor)]
+    each = min(_PAIRS, *map(len, kinds))
+    first, second = order[np.stack([kind[:each] for kind in kinds], 1).reshape(-1, 2)].T
+    return Pairs(first, second, labels[first] == labels[second])
+
+
+def best_threshold(scores: Floats, same: Bools) -> float:
+    """The most accurate. Of several, the middle one; each lies half way between two scores."""
+    order = np.argsort(scores)
+    edges = np.concatenate([[-1.0001], scores[order], [1.0001]])
+    gains = np.concatenate([[0], np.where(same[order], -1, 1).cumsum()])  # from rejecting the lowest so many
+    gains = np.where(edges[1:] > edges[:-1], gains, -len(scores) - 1)
+    best = np.flatnonzero(gains == gains.max())
+    place = best[len(best) // 2]
+    return float(edges[place] + edges[place + 1]) / 2
+
+
+def ten_fold_accuracy(scores: Floats, same: Bools) -> float:
+    """Each of ten consecutive folds is judged by the best threshold for the other nine."""
+    accuracies = []
+    for fold in np.array_split(np.arange(len(scores)), min(_FOLDS, len(scores))):
+        threshold = best_threshold(np.delete(scores, fold), np.delete(same, fold))
+        accuracies.append(((scores[fold] >= threshold) == same[fold]).mean())
+    return float(np.mean(accuracies))
+
+
+def recall_at_1(embeddings: Floats, labels: Ints, queries: Floats | None = None) -> float:
+    """How often an image's nearest other has its identity. An identity's only image is no query."""
+    nearest = np.empty(len(labels), np.int64)
+    for rows in _chunks(len(labels)):
+        similarities = (embeddings if queries is None else queries)[rows] @ embeddings.T
+        similarities[np.arange(len(rows)), rows] = -np.inf
+        nearest[rows] = similarities.argmax(1)
+    return float((labels[nearest] == labels)[np.bincount(labels)[labels] > 1].mean())
+
+
+def true_accept_rates(embeddings: Floats, labels: Ints, pairs: Pairs | None = None) -> dict[str, float]:
+    """At each false accept rate that the impostor pairs are enough to resolve: over `pairs`, or else over all."""
+    counts = np.zeros(2 * _BINS + 1, np.int64)  # impostors, genuine pairs, and a last place for what does not count
+
+    def places(scores: Floats, same: Bools) -> NDArray[np.int32]:
+        return ((scores + 1) * (_BINS / 2)).astype(np.int32).clip(0, _BINS - 1) + same * np.int32(_BINS)
+
+    if pairs:
+        counts += np.bincount(places(pairs.scores(embeddings), pairs.same), minlength=len(counts))
+    for rows in () if pairs else _chunks(len(labels)):
+        block = places(embeddings[rows] @ embeddings[rows[0] :].T, labels[rows, None] == labels[rows[0] :])
+        block[np.tril_indices(len(rows))] = 2 * _BINS
+        counts += np.bincount(block.ravel(), minlength=len(counts))
+    impostors, genuine = (np.append(0, each[::-1].cumsum()) for each in counts[:-1].reshape(2, _BINS))
+    return {
+        f"{rate:g}": float(genuine[np.searchsorted(impostors, allowed, "right") - 1] / genuine[-1])
+        for rate in FALSE_ACCEPT_RATES
+        if (allowed := math.floor(rate * impostors[-1] + 1e-9))
+    }
+
+
+def open_set_threshold(embeddings: Floats, labels: Ints) -> float:
+    """With a gallery of one image for each identity, the best at both accepting a query's own and, were that missing,
+    refusing the nearest other."""
+    _, entries, places = np.unique(labels, return_index=True, return_inverse=True)
+    own, other = np.empty((2, len(labels)))
+    for rows in _chunks(len(labels)):
+        similarities, at = embeddings[rows] @ embeddings[entries].T, (np.arange(len(rows)), places[rows])
+        own[rows], similarities[at] = similarities[at], -1
+        other[rows] = similarities.max(1)
+    own, other = np.delete(own, entries), np.delete(other, entries)
+    return best_threshold(np.concatenate([own, other]), np.arange(2 * len(own)) < len(own))
+
+
+def _chunks(count: int) -> Iterator[Ints]:
+    step = max(1, _CELLS // count)
+    return (np.arange(start, min(start + step, count)) for start in range(0, count, step))

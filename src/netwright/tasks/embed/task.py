@@ -1,0 +1,69 @@
+"""Embedding as a `Task`."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from netwright.core.architecture import Architecture
+from netwright.data.cache import ImageCache
+from netwright.data.dataset import Sample
+from netwright.nets.exclusive import separability
+from netwright.nets.network import Network
+from netwright.nets.whole_heads import Embedder
+from netwright.runtime.card import Matching
+from netwright.runtime.whole import EMBEDDER_OUTPUTS
+from netwright.tasks.base import Infer
+from netwright.tasks.embed import metrics
+from netwright.tasks.whole import WholeJudge, WholeTask, labels_of
+
+_MOST_SEPARATED = 12_000  # classes, beyond which separability is taken over an even sample
+
+
+class Embedding(WholeTask):
+    output_names: tuple[str, ...] = EMBEDDER_OUTPUTS
+
+    def __init__(self, training: Sequence[Sample], cache: ImageCache, metric: str) -> None:
+        super().__init__(cache)
+        self.metric, self.identities = metric, torch.from_numpy(np.unique(labels_of(training)))
+
+    def loss(self, network: Network, images: Tensor, targets: Tensor) -> Tensor:
+        labels = torch.searchsorted(self.identities.to(targets.device), targets)
+        return cast(Embedder, network.head).identities(network(images)[0], labels, network.backbone.progress)
+
+    def judge(self, samples: Sequence[Sample]) -> "IdentityJudge":
+        return IdentityJudge(samples, self._cache, self.metric)
+
+
+class IdentityJudge(WholeJudge):
+    """Mirrored images are matched against upright ones, so a flip is safe only if it keeps the identity."""
+
+    def __init__(self, samples: Sequence[Sample], cache: ImageCache, metric: str) -> None:
+        super().__init__(sorted(samples, key=lambda sample: str(sample.path)), cache)  # the order that `eval` has
+        self._metric, self._pairs = metric, metrics.draw_pairs(self._labels)
+
+    def tune(self, network: Network) -> list[tuple[float, float]]:
+        weight = cast(Embedder, network.head).identities.weight
+        some = (
+            torch.arange(0, len(weight), len(weight) // 2000, device=weight.device)
+            if len(weight) > _MOST_SEPARATED
+            else None
+        )
+        return [separability(weight, some)]
+
+    def calibrate(
+        self, infer: Infer, architecture: Architecture, choice: tuple[float, float]
+    ) -> tuple[float, Matching]:
+        embeddings = self._outputs(infer, architecture.size)
+        verify = metrics.best_threshold(self._pairs.scores(embeddings), self._pairs.same)
+        identify = max(verify, metrics.open_set_threshold(embeddings, self._labels))
+        return self._merit(embeddings, embeddings), Matching(verify=verify, identify=identify, separability=choice)
+
+    def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float:
+        if self._metric == "recall_at_1":
+            return metrics.recall_at_1(outputs, self._labels, mirrored)
+        first, second, same = self._pairs
+        return metrics.ten_fold_accuracy((mirrored[first] * outputs[second]).sum(1), same)

@@ -1,0 +1,86 @@
+"""What classification and embedding share: batches of whole images, and a judge's pass over its own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from netwright.core.architecture import Architecture
+from netwright.core.images import Size, stretched
+from netwright.data.augment import Flips, jitter_colour
+from netwright.data.cache import ImageCache
+from netwright.data.dataset import Sample
+from netwright.data.warping import stack, warp
+from netwright.nets.network import Network, normalise
+from netwright.runtime.tiles import Layout
+from netwright.tasks.base import Infer, batch_size, in_torch
+
+NO_FLIPS = Flips()
+
+
+class WholeGraph(nn.Module):
+    """[N, H, W, 3] to class probabilities, or to embeddings of unit length."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        (x,) = self.network(normalise(images))
+        return (nn.functional.normalize(x) if self.network.architecture.task == "embed" else x.softmax(1),)
+
+
+class WholeTask:
+    def __init__(self, cache: ImageCache) -> None:
+        self._cache = cache
+
+    def batch(
+        self,
+        samples: Sequence[Sample],
+        architecture: Architecture,
+        flips: Flips,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> tuple[Tensor, Tensor]:
+        images = stack(self._cache.get(samples), architecture.size, device)
+        images = warp(images, architecture.size, (rng.random((len(samples), 2)) < 0.5) & flips, rng)
+        return normalise(jitter_colour(images, rng)), torch.from_numpy(labels_of(samples)).to(device)
+
+    def graph(self, network: Network, choice: object = None) -> nn.Module:
+        return WholeGraph(network).eval()
+
+    def reported(self, merit: float) -> float:
+        return merit
+
+
+class WholeJudge(ABC):
+    def __init__(self, samples: Sequence[Sample], cache: ImageCache) -> None:
+        self._samples, self._cache, self._labels = samples, cache, labels_of(samples)
+
+    @abstractmethod
+    def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float: ...
+
+    def score(self, network: Network, mirrors: Sequence[Flips] = (NO_FLIPS,)) -> list[float]:
+        infer, size = in_torch(WholeGraph(network)), network.architecture.size
+        outputs = {flips: self._outputs(infer, size, batch_size(network), flips) for flips in {NO_FLIPS, *mirrors}}
+        return [self._merit(outputs[NO_FLIPS], outputs[flips]) for flips in mirrors]
+
+    def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> object:
+        return outputs[0]
+
+    def _outputs(self, infer: Infer, size: Size, batch: int = 32, flips: Flips = NO_FLIPS) -> NDArray[Any]:
+        results = []
+        for start in range(0, len(self._samples), batch):
+            images = self._cache.get(self._samples[start : start + batch])
+            frames = [each if each.shape[1::-1] == size else stretched(Image.fromarray(each), size) for each in images]
+            results.append(infer(np.stack([flips.mirror(frame) for frame in frames]))[0])
+        return np.concatenate(results)
+
+
+def labels_of(samples: Sequence[Sample]) -> NDArray[np.int64]:
+    return np.concatenate([sample.labels for sample in samples])
