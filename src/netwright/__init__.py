@@ -20,8 +20,11 @@ if TYPE_CHECKING:
     from netwright.api.searching import demo as demo
     from netwright.api.searching import search as search
     from netwright.api.searching import train as train
+    from netwright.api.simulating import poses as poses
+    from netwright.api.simulating import speckle as speckle
     from netwright.core.errors import InputError as InputError
     from netwright.core.errors import NetwrightError as NetwrightError
+    from netwright.core.speckle import Geometry as Geometry
     from netwright.nets.decoupled import DecoupledConv2d as DecoupledConv2d
     from netwright.nets.decoupled import decouple as decouple
     from netwright.nets.decoupled import orthonormality as orthonormality
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from netwright.nets.exclusive import separability as separability
     from netwright.nets.identity_loss import IdentityLoss as IdentityLoss
     from netwright.nets.merger.merge import em_merge as em_merge
+    from netwright.optics.simulator import Simulator as Simulator
     from netwright.runs.folder import Run as Run
     from netwright.runs.folder import open_run as open_run
     from netwright.runtime.detections import Detections as Detections
@@ -49,6 +53,7 @@ _HOMES = {
     "Detections": "runtime.detections",
     "Embedding": "runtime.whole",
     "Gallery": "runtime.gallery",
+    "Geometry": "core.speckle",
     "Identification": "runtime.gallery",
     "IdentityLoss": "nets.identity_loss",
     "InputError": "core.errors",
@@ -56,6 +61,7 @@ _HOMES = {
     "NetwrightError": "core.errors",
     "Run": "runs.folder",
     "Segmentation": "runtime.segmentation",
+    "Simulator": "optics.simulator",
     "Study": "api.optimizing",
     "Verification": "runtime.gallery",
     "decouple": "nets.decoupled",
@@ -70,8 +76,10 @@ _HOMES = {
     "open_run": "runs.folder",
     "optimize": "api.optimizing",
     "orthonormality": "nets.decoupled",
+    "poses": "api.simulating",
     "search": "api.searching",
     "separability": "nets.exclusive",
+    "speckle": "api.simulating",
     "train": "api.searching",
     "verify": "api.models",
 }

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from netwright.core.errors import InputError
-from netwright.core.images import stretched
 from netwright.data.dataset import Dataset
 from netwright.runtime.card import WEIGHTS
 from netwright.runtime.model import Model
@@ -86,7 +85,7 @@ def score_robustness(model: Model, dataset: Dataset, split: str, epsilon: int) -
     right = dict.fromkeys(attacks, 0)
     for start in range(0, len(samples), _ATTACK_BATCH):
         some = samples[start : start + _ATTACK_BATCH]
-        images = torch.from_numpy(np.stack([stretched(model.read(s.source), model.card.input_size) for s in some]))
+        images = torch.from_numpy(np.stack([model.card.architecture.fitted(model.read(s.source)) for s in some]))
         labels = [numbers[dataset.classes[sample.labels[0]]] for sample in some]
         for name, (step, steps) in attacks.items():
             moved = attack(network, images, torch.tensor(labels), epsilon, step, steps).numpy()

@@ -69,11 +69,15 @@ def search(
     stem: str | None = None,
     loss: str | None = None,
     exclusive: float | None = None,
+    speckle: bool = False,
+    transform: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Run:
     """Search, train and export a front of models. A bare `budget` is in seconds, and a bare `max_latency` in ms."""
     clock = _clock(budget)
-    request = Request(space, strategy, modular_weights, relaxation, long_skips, stem, loss, exclusive)
+    request = Request(
+        space, strategy, modular_weights, relaxation, long_skips, stem, loss, exclusive, speckle, transform
+    )
     if trials is not None and trials < 1:
         raise InputError(f"--trials should be at least 1, not {trials}.")
     limit = math.inf if max_latency is None else parse_duration(max_latency, unit="ms", what="--max-latency")
@@ -89,12 +93,21 @@ def train(
     size: str | tuple[int, int] | None = None,
     loss: str | None = None,
     exclusive: float | None = None,
+    speckle: bool = False,
+    transform: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Run:
     """Train one architecture: a preset, an architecture JSON file, or that of a model folder or run."""
     clock = _clock(budget)
     with clock.spending("setup"):
-        request = Request(loss=loss, exclusive=exclusive, architecture=resolve_architecture(arch), size=size)
+        request = Request(
+            loss=loss,
+            exclusive=exclusive,
+            speckle=speckle,
+            transform=transform,
+            architecture=resolve_architecture(arch),
+            size=size,
+        )
     return _run(Path(data), _folder(out, Path(data).resolve().stem), clock, request, options)
 
 
@@ -144,7 +157,13 @@ def _run(
     with clock.spending("reading"):
         dataset = read_data(data, options | {"task": options.get("task") or request.task})
         _require_trainable(dataset)
-    request.require(dataset.task)
+    request.require(dataset)
+    if request.is_speckle(dataset):
+        if flips and any(flips):
+            raise InputError(
+                "Speckle cannot be flipped, since that changes what it says of the object. Leave out --flips."
+            )
+        flips = FLIPS["none"]
     few = dataset.task == "embed" and len(identities(dataset.split("val"))) < _FEW_IDENTITIES
     metric = choose("--metric", options.get("metric") or METRICS[dataset.task][few], METRICS[dataset.task])
     if tiles and dataset.task in WHOLE_TASKS:
@@ -163,7 +182,7 @@ def _run(
 
     settings = assembly.Settings(
         out=out,
-        make_space=lambda statistics, capacity: request.make(dataset.task, statistics, capacity, tiles),
+        make_space=lambda statistics, capacity: request.make(dataset, statistics, capacity, tiles),
         differentiable=request.differentiable,
         metric=metric,
         suppression=suppression,

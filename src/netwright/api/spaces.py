@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, cast
 from netwright.api.inspection import adapted
 from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError, choose
+from netwright.core.speckle import TRANSFORMS, TransformKind
 from netwright.core.whole import LOSSES, WHOLE_TASKS, Loss
+from netwright.data.dataset import Dataset
+from netwright.data.frames import Frames
 from netwright.data.statistics import Statistics
+from netwright.spaces.presets import for_task
 from netwright.strategies.base import Strategy
 from netwright.strategies.choice import NAMES, make_strategy, suited
 
@@ -47,6 +51,8 @@ class Request:
     stem: str | None = None
     loss: str | None = None
     exclusive: float | None = None
+    speckle: bool = False  # whether recorded images are speckle frames
+    transform: str | None = None
     architecture: Architecture | None = None  # to train, in place of a search
     size: str | tuple[int, int] | None = None  # in place of that architecture's
 
@@ -66,6 +72,7 @@ class Request:
         choose("--relaxation", self.relaxation or "auto", _RELAXATIONS)
         choose("--stem", self.stem or "auto", _STEMS)
         choose("--loss", self.loss or LOSSES[0], LOSSES)
+        choose("--transform", self.transform or TRANSFORMS[0], TRANSFORMS)
         if not 0 <= (self.exclusive or 0) <= 1000:
             raise InputError(f"--exclusive should be a weight from 0 to 1000, not {self.exclusive}.")
 
@@ -80,28 +87,42 @@ class Request:
     def differentiable(self) -> bool:
         return self.space == "auto-deeplab" and self.strategy in ("auto", "differentiable")
 
-    def require(self, task: str) -> None:
+    def is_speckle(self, dataset: Dataset) -> bool:
+        return bool(
+            self.speckle or self.transform or dataset.geometry or (self.architecture and self.architecture.transform)
+        )
+
+    def require(self, dataset: Dataset) -> None:
+        task = dataset.task
+        if self.is_speckle(dataset) and task not in WHOLE_TASKS:
+            raise InputError(f"Speckle is for classifiers and embedders, but the data's task is {task}.")
         if (self.loss or self.exclusive is not None) and task != "embed":
             raise InputError(f"--loss and --exclusive are for embedders, but the data's task is {task}. See --task.")
         if self.architecture:
-            self._fixed(self.architecture, task)
+            self._fixed(self.architecture, dataset)
         elif task not in _TASKS[self.space]:
             served = " or ".join(_TASKS[self.space])
             raise InputError(f"--space {self.space} is for the task {served}, but the data's is {task}.")
 
-    def make(self, task: str, statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
+    def make(self, dataset: Dataset, statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
         from netwright.spaces.auto import AutoSpace
         from netwright.spaces.auto_deeplab import AutoDeepLabSpace
         from netwright.spaces.auto_segment import AutoSegmentSpace
+        from netwright.spaces.auto_speckle import AutoSpeckleSpace
         from netwright.spaces.auto_whole import AutoWholeSpace
         from netwright.spaces.fixed import FixedSpace
         from netwright.spaces.sm_nas import SmNasSpace
         from netwright.spaces.spinenet import SpineNetSpace
 
+        task = dataset.task
         if self.architecture:
-            return FixedSpace(self._fixed(self.architecture, task), statistics, tiles=tiles)
+            return FixedSpace(self._fixed(self.architecture, dataset), statistics, tiles=tiles)
         if task in WHOLE_TASKS:
             objectives = dict.fromkeys(self._objective(*each) for each in _OBJECTIVES if task == "embed")
+            if self.is_speckle(dataset):
+                return AutoSpeckleSpace(
+                    statistics, capacity, list(objectives), _frames(dataset), self._transforms(dataset)
+                )
             return AutoWholeSpace(statistics, capacity, list(objectives))
         if self.space == "sm-nas":
             return SmNasSpace(statistics, capacity, scratch=self.modular_weights == "scratch", tiles=tiles)
@@ -122,10 +143,26 @@ class Request:
     def _objective(self, loss: Loss, exclusive: float) -> tuple[Loss, float]:
         return cast(Loss, self.loss or loss), exclusive if self.exclusive is None else self.exclusive
 
-    def _fixed(self, architecture: Architecture, task: str) -> Architecture:
-        architecture = adapted(architecture, task, self.size)
+    def _transforms(self, dataset: Dataset) -> tuple[TransformKind, ...]:
+        """The likeliest first. A simulated set says whether its wall changes."""
+        if self.transform:
+            return (cast(TransformKind, self.transform),)
+        return TRANSFORMS if not dataset.geometry else TRANSFORMS[1:] if dataset.geometry.setup == 3 else TRANSFORMS[:1]
+
+    def _fixed(self, architecture: Architecture, dataset: Dataset) -> Architecture:
+        architecture = for_task(architecture, dataset.task)
+        frames = _frames(dataset) if self.is_speckle(dataset) else None
+        if frames and (self.transform or not architecture.transform):
+            architecture = architecture.replace(**frames.fields(self._transforms(dataset)[0]))
+        architecture = adapted(architecture, dataset.task, self.size)
+        if frames and max(architecture.size) > frames.side:
+            raise InputError(f"Speckle frames are never enlarged, so --size can be {frames.side} at most.")
         if architecture.head.kind != "embed":
             return architecture
         loss, exclusive = self._objective(architecture.head.loss, architecture.head.exclusive)
         margin = architecture.head.margin if loss == architecture.head.loss else None
         return architecture.replace(head=architecture.head.replace(loss=loss, exclusive=exclusive, margin=margin))
+
+
+def _frames(dataset: Dataset) -> Frames:
+    return Frames.of(dataset.split("train") + dataset.split("val"), dataset.pixel_range)

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import netwright
+from netwright.cli import simulating
 from netwright.cli.options import (
     Budget,
     ClassDepth,
@@ -30,11 +31,13 @@ from netwright.cli.options import (
     Pretrained,
     Seed,
     Size,
+    Speckle,
     Suppression,
     Task,
     Threads,
     Threshold,
     Tiles,
+    Transform,
     Void,
 )
 from netwright.core.errors import InputError, NetwrightError
@@ -95,6 +98,8 @@ def search(
     metric: Metric = None,
     loss: Loss = None,
     exclusive: Exclusive = None,
+    speckle: Speckle = False,
+    transform: Transform = None,
     suppression: Suppression = "auto",
     tiles: Tiles = "auto",
     flips: Flips = "auto",
@@ -124,6 +129,8 @@ def train(
     metric: Metric = None,
     loss: Loss = None,
     exclusive: Exclusive = None,
+    speckle: Speckle = False,
+    transform: Transform = None,
     suppression: Suppression = "auto",
     tiles: Tiles = "auto",
     flips: Flips = "auto",
@@ -249,6 +256,10 @@ def describe(
     from netwright.cli.output import show_fields
 
     _print(netwright.describe(arch, classes=classes, size=size, task=task), as_json, show_fields)
+
+
+app.command()(simulating.speckle)
+app.command()(simulating.poses)
 
 
 def _data_options(arguments: dict[str, Any]) -> dict[str, Any]:

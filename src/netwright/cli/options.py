@@ -44,3 +44,5 @@ Loss = Annotated[str | None, Option(help="To embed: softmax, angular, center, sp
 Exclusive = Annotated[float | None, Option(help="To embed: the weight of RegularFace's regulariser, such as 6.")]
 Threshold = Annotated[float | None, Option(help="The least cosine, if not the one chosen on validation data.")]
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Images, or folders of them.")]
+Speckle = Annotated[bool, Option("--speckle", help="The images are recorded speckle frames.")]
+Transform = Annotated[str | None, Option(help="For speckle: mean, autocovariance or spectrum. By default, the best.")]

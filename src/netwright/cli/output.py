@@ -62,22 +62,16 @@ def show_front(run: "Run", data: Path, images: Path | None = None) -> None:
     )
     if order := run.order:
         print(f"Partial order: {order.summary}")
-    print(f"Report: {printable(str(run.path / 'report.html'))}\n\nNext:")
-    for command in (
-        ("eval", run.path, data),
-        ("predict", run.path, images or "IMAGES", "--out", run.path / "predictions")
-        if run.task != "embed"
-        else ("identify", run.path, "GALLERY", "IMAGES"),
-    ):
-        print(
-            "  netwright",
-            printable(
-                shlex.join(
-                    f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word)
-                    for word in command
-                )
-            ),
-        )
+    print(f"Report: {printable(str(run.path / 'report.html'))}")
+    use = ("predict", run.path, images or "IMAGES", "--out", run.path / "predictions")
+    show_next(("eval", run.path, data), ("identify", run.path, "GALLERY", "IMAGES") if run.task == "embed" else use)
+
+
+def show_next(*commands: Sequence[str | Path]) -> None:
+    print("\nNext:")
+    for command in commands:
+        words = (f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word) for word in command)
+        print("  netwright", printable(shlex.join(words)))
 
 
 def show_inspection(found: dict[str, Any]) -> None:

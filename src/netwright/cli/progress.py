@@ -1,11 +1,12 @@
 """Progress on standard error: a live display on a terminal, and plain lines elsewhere."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.progress import Progress as Bars
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -29,6 +30,23 @@ def watching() -> Iterator[Watcher]:
     # It redraws only when called, never from a thread of its own that could disturb a timing.
     with Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as live:
         yield _Display(live)
+
+
+@contextmanager
+def counting(activity: str) -> Iterator[Callable[[int, int], None]]:
+    """For work of a known amount: a bar on a terminal, and a line for each tenth elsewhere."""
+    tenths = -1
+    with Bars(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bars:
+        bar = bars.add_task(activity, total=None)
+
+        def show(done: int, total: int) -> None:
+            nonlocal tenths
+            bars.update(bar, completed=done, total=total)
+            if bars.disable and 10 * done // total > tenths:
+                tenths = 10 * done // total
+                print(f"{activity}: {done} of {total}", file=sys.stderr, flush=True)
+
+        yield show
 
 
 class _Lines:

@@ -4,10 +4,12 @@ import hashlib
 from collections.abc import Hashable, Iterator
 from typing import Annotated, Any, Literal, Self
 
+from PIL import Image
 from pydantic import BeforeValidator, Field, model_validator
 
 from netwright.core import spine
 from netwright.core.files import Value
+from netwright.core.images import Pixels, Size, cropped, stretched
 from netwright.core.operator import Operator
 from netwright.core.parts import (
     AsppNeck,
@@ -27,6 +29,7 @@ from netwright.core.parts import (
     TrellisBackbone,
     span,
 )
+from netwright.core.speckle import Transform
 from netwright.core.whole import WHOLE_TASKS, ClassHead, DirectNeck, EmbedHead, PlainBackbone
 
 MIN_SIDE, MAX_SIDE = 32, 4096
@@ -62,6 +65,7 @@ class Architecture(Value):
     head: Annotated[DenseHead | RetinaHead | RegionHead | MaskHead | ClassHead | EmbedHead, _BY_KIND, _usually("dense")]
     tiling: Tiling | None = None  # none: images are resized whole
     operator: Operator | None = None  # for the backbone's convolutions over 1 x 1; none: ordinary ones
+    transform: Transform | None = None  # of raw speckle frames, of which the input is then the middle
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -70,6 +74,8 @@ class Architecture(Value):
             raise ValueError(f'a head of the kind "{self.head.kind}" goes with the task "{task}"')
         if self.whole and self.tiling:
             raise ValueError("classifiers and embedders see images whole, not in tiles")
+        if self.transform and not (self.whole and min(self.inner_size) >= MIN_WHOLE_SIDE):
+            raise ValueError(f"a transform is for classifiers and embedders, and must leave {MIN_WHOLE_SIDE} pixels")
         if not self.whole and (neck.kind == "direct" or min(self.size) < MIN_SIDE):
             raise ValueError(f"detectors and segmenters need a neck with levels, and sides of at least {MIN_SIDE}")
         if neck.kind == "direct":
@@ -113,9 +119,21 @@ class Architecture(Value):
         return self.task in WHOLE_TASKS
 
     @property
+    def inner_size(self) -> Size:
+        """Of what the backbone reads."""
+        return self.transform.output_size(self.size) if self.transform else self.size
+
+    def fitted(self, image: Image.Image) -> Pixels:
+        """A classifier's or an embedder's input."""
+        return (cropped if self.transform else stretched)(image, self.size)
+
+    @property
     def lineage(self) -> str:
-        """Candidates of one lineage can share weights. A loss shows only in weights that it alone has trained."""
-        return self.backbone.family + (f" {self.head.objective}" if self.head.kind == "embed" else "")
+        """Candidates of one lineage can share weights. A loss shows only in weights that it alone has trained, and
+        a pretrained classifier's last features do not survive training with blocks missing."""
+        objective = self.head.objective if self.head.kind == "embed" else ""
+        backbone = self.backbone.summary if self.whole and self.backbone.source else self.backbone.family
+        return " ".join(filter(None, (backbone, objective, self.transform.kind if self.transform else "")))
 
     @property
     def soft_iou(self) -> bool:
@@ -145,6 +163,7 @@ class Architecture(Value):
     @property
     def summary(self) -> str:
         size = f"{self.size[0]}x{self.size[1]}" + (f" tiles at zoom {self.tiling.zoom:.2g}" if self.tiling else "")
+        size += f" {self.transform.summary}" if self.transform else ""
         parts = (
             self.backbone.summary,
             self.operator.summary if self.operator else "",

@@ -150,6 +150,14 @@ def stretched(image: Image.Image, frame: Size) -> Pixels:
     return np.asarray(image.resize(frame, Image.Resampling.BILINEAR))
 
 
+def cropped(image: Image.Image, frame: Size) -> Pixels:
+    """The middle of a speckle frame, as [H, W, 3]. Resizing would change its grains."""
+    if image.width < frame[0] or image.height < frame[1]:
+        raise InputError(f"A frame of {image.width}x{image.height} is smaller than the model's {frame[0]}x{frame[1]}.")
+    left, top = (image.width - frame[0]) // 2, (image.height - frame[1]) // 2
+    return np.asarray(image if image.size == frame else image.crop((left, top, left + frame[0], top + frame[1])))
+
+
 def padded(image: Image.Image, frame: Size) -> Pixels:
     canvas = np.full((frame[1], frame[0], 3), PADDING, np.uint8)
     canvas[: image.height, : image.width] = np.asarray(image)

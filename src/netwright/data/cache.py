@@ -24,7 +24,7 @@ class ImageCache:
     def __init__(
         self, max_side: int, pixel_range: PixelRange | None, *, folder: Path | None, threads: int, memory: int = 1 << 30
     ) -> None:
-        self._max_side, self._pixel_range, self._threads = max_side, pixel_range, threads
+        self._max_side, self.pixel_range, self.threads = max_side, pixel_range, threads
         self._free = memory
         self._held: dict[Hashable, Pixels] = {}
         self._spilled: dict[Hashable, tuple[int, tuple[int, ...]]] = {}  # offset and shape
@@ -35,7 +35,7 @@ class ImageCache:
         """[H, W, 3] arrays, which callers must not change."""
         files = iter(self._load([sample.path for sample in samples if sample.array is None], self._decode))
         return [
-            next(files) if each.array is None else np.asarray(from_array(each.array, self._pixel_range))
+            next(files) if each.array is None else np.asarray(from_array(each.array, self.pixel_range))
             for each in samples
         ]
 
@@ -47,7 +47,7 @@ class ImageCache:
         missing = [key for key in dict.fromkeys(keys) if key not in self._held and key not in self._spilled]
         fresh = {}
         if missing:
-            with ThreadPoolExecutor(min(self._threads, 8)) as pool:
+            with ThreadPoolExecutor(min(self.threads, 8)) as pool:
                 fresh = dict(zip(missing, pool.map(decode, missing), strict=True))
         for key, pixels in fresh.items():
             self._keep(key, pixels)
@@ -58,7 +58,7 @@ class ImageCache:
         self._file.close()
 
     def _decode(self, path: Path) -> Pixels:
-        return np.array(read_image(path, self._pixel_range, max_side=self._max_side))
+        return np.array(read_image(path, self.pixel_range, max_side=self._max_side))
 
     def _keep(self, key: Hashable, pixels: Pixels) -> None:
         if pixels.nbytes <= self._free:

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from netwright.core.errors import InputError
-from netwright.core.images import PixelRange, Pixels, Size
+from netwright.core.images import PixelRange, Pixels, Size, from_array, read_image
+from netwright.core.speckle import Geometry
 
 SPLITS = ("train", "val", "test")
 
@@ -55,6 +57,9 @@ class Sample:
     def source(self) -> Path | NDArray[Any]:
         return self.path if self.array is None else self.array
 
+    def read(self, pixel_range: PixelRange | None) -> Image.Image:
+        return read_image(self.path, pixel_range) if self.array is None else from_array(self.array, pixel_range)
+
     @property
     def objects(self) -> int:
         return int((self.roles == Role.OBJECT).sum())
@@ -78,6 +83,7 @@ class Dataset:
     task: str = "detect"
     void: tuple[int | str, ...] = ()  # the values in mask files that mean unlabelled
     pairs: dict[str, list[Pair]] = field(default_factory=dict)  # listed for verification, by split
+    geometry: Geometry | None = None  # of simulated speckle
 
     def split(self, name: str) -> list[Sample]:
         """The samples of one split, or of "all"."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from netwright.core.errors import InputError, choose
 from netwright.core.images import covering_range
+from netwright.core.speckle import RECORD, Simulation
 from netwright.core.whole import WHOLE_TASKS
 from netwright.data.cleaning import LABEL_FRAMES, clean
 from netwright.data.dataset import Dataset, Note, Sample
@@ -89,6 +90,7 @@ def read_dataset(
     def hold_out(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
         return hold_out_identities(samples, classes) if task == "embed" else hold_out_images(samples, group_by)
 
+    geometry = Simulation.read(tree.root / RECORD).geometry if (tree.root / RECORD).is_file() else None
     splits = settle(cleaned.splits, path, hold_out, cleaned.notes)
     lows, highs = zip(*cleaned.extremes, strict=True) if cleaned.extremes else ((), ())
     pixel_range = covering_range(min(lows), max(highs)) if lows else None
@@ -101,7 +103,7 @@ def read_dataset(
                 "has images deeper than 8 bits; {:g} to {:g} becomes 0 to 255".format(*pixel_range),
             )
         )
-    return Dataset(path, name, classes, tuple(named.values()), splits, notes, pixel_range, task, void, listed)
+    return Dataset(path, name, classes, tuple(named.values()), splits, notes, pixel_range, task, void, listed, geometry)
 
 
 def _annotations(tree: Tree, readers: dict[str, Reader], task: str | None) -> tuple[str, Annotations]:

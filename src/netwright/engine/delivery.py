@@ -129,7 +129,10 @@ def write_front(
             class_ids=dataset.class_ids if named else (),
             void=dataset.void,
             input_size=architecture.size,
-            resize=Resize(rule="stretch" if architecture.whole else "letterbox", pixel_range=dataset.pixel_range),
+            resize=Resize(
+                rule="centre-crop" if architecture.transform else "stretch" if architecture.whole else "letterbox",
+                pixel_range=dataset.pixel_range,
+            ),
             thresholds=model.thresholds if isinstance(model.thresholds, Thresholds) else None,
             matching=model.thresholds if isinstance(model.thresholds, Matching) else None,
             large_images=_large_images(architecture, statistics),

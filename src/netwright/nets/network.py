@@ -17,6 +17,7 @@ from netwright.nets.backbones import Backbone, Donor
 from netwright.nets.coded import CodedNet
 from netwright.nets.decoupled import decouple
 from netwright.nets.dense_head import Head
+from netwright.nets.families import FAMILIES
 from netwright.nets.fpn import Fpn, LastMap
 from netwright.nets.mask_head import AsppDecoder, PixelClassifier
 from netwright.nets.plain import PlainNet
@@ -77,6 +78,8 @@ class Builder:
     def build(self, architecture: Architecture) -> Network:
         with seeded(self._seed):
             backbone = self._backbone(architecture.backbone)
+            if architecture.whole and (source := architecture.backbone.source) in self._weights:
+                backbone.pace = FAMILIES[str(source)].whole_pace
             if architecture.operator:
                 decouple(backbone, **dict(architecture.operator))
         with seeded(self._seed):
@@ -118,7 +121,7 @@ def count_params(network: Network) -> int:
 @torch.no_grad()
 def count_macs(network: Network) -> int:
     """Multiply-adds of convolutions and matrix products for one image, from backbone to head."""
-    width, height = network.architecture.size
+    width, height = network.architecture.inner_size
     if width * height > _LARGE_INPUT and network.architecture.head.kind != "rcnn":  # whose shapes depend on values
         network = copy.deepcopy(network).to("meta")
     with FlopCounterMode(display=False) as counter:

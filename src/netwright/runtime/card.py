@@ -11,9 +11,9 @@ CARD, GRAPH, WEIGHTS = "model.json", "model.onnx", "model.safetensors"
 
 
 class Resize(Value):
-    """States for other programs what `core.images.letterbox` or `stretched` does."""
+    """States for other programs what `core.images.letterbox`, `stretched` or `cropped` does."""
 
-    rule: Literal["letterbox", "stretch"] = "letterbox"
+    rule: Literal["letterbox", "stretch", "centre-crop"] = "letterbox"
     anchor: Literal["top-left"] = "top-left"
     filter: Literal["antialiased-bilinear"] = "antialiased-bilinear"
     fill: int = PADDING

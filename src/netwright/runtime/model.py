@@ -14,7 +14,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from PIL import Image
 
 from netwright.core.errors import InputError, choose
-from netwright.core.images import Pixels, from_array, read_image, stretched, to_rgb
+from netwright.core.images import Pixels, from_array, read_image, to_rgb
 from netwright.runtime.card import CARD, GRAPH, Card
 from netwright.runtime.detections import Detections
 from netwright.runtime.scale import certainty, probes
@@ -99,7 +99,7 @@ class Model:
     def _prepare(self, source: Source) -> _Prepared | Pixels:
         image = self.read(source)
         if self.card.architecture.whole:
-            return stretched(image, self.card.input_size)
+            return self.card.architecture.fitted(image)
         card, tiles = self.card, self._tiles
         large = card.task == "detect" and card.large_images and max(image.size) >= card.large_images.least_side
         if tiles is None and not large:

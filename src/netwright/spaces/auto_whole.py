@@ -2,6 +2,9 @@
 
 Photographs get a pretrained backbone. For thumbnails, that backbone on an enlarged image competes with a plain
 network on the pixels as they are. An embedder's loss is chosen in the same first round.
+
+Of a pretrained backbone, only the input size is searched. Its last features are what transfers, and relatives that
+lack blocks would spoil them in the shared weights. Blocks go only where a latency limit or a short front calls for it.
 """
 
 import math
@@ -13,13 +16,13 @@ from netwright.core.operator import Operator
 from netwright.core.whole import ClassHead, DirectNeck, EmbedHead, Loss, PlainBackbone
 from netwright.data.statistics import Statistics
 from netwright.spaces.auto import affordable_families, budget_scale
-from netwright.spaces.edits import Edit, Editing, beside, cut_backbone, other_depths
+from netwright.spaces.edits import Edit, Editing, beside, cut_backbone
 from netwright.spaces.sizing import GRAIN, frame
 
 Objective = tuple[Loss, float]  # with the weight of the exclusive regulariser
 _THUMBNAIL = 64  # the longest side for which a plain network takes part
 _WIDTHS = (8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
-_SIDE, _LEAST_SIDE = 128, 48  # for a pretrained backbone: the first guess for five minutes on two cores
+_SIDE, _LEAST_SIDE = 128, 64  # for a pretrained backbone: the first guess for five minutes on two cores
 _MANY_IDENTITIES = 5000
 
 
@@ -102,7 +105,7 @@ class AutoWholeSpace(Editing):
 
     def _edits(self, stage: str) -> tuple[Edit, ...]:
         if stage == "structure":
-            return self._sizes, self._sizes, self._cuts, self._widths
+            return self._sizes, self._widths
         return self._depths, self._depths, self._depths, self._widths, self._widths, self._operators
 
     def _sizes(self, a: Architecture) -> list[Architecture]:
@@ -110,12 +113,6 @@ class AutoWholeSpace(Editing):
             return []
         sides = (min(max(max(a.size) * factor, _LEAST_SIDE), self.max_side) for factor in (0.7, 0.84, 1.25))
         return [a.replace(size=frame(side, self._statistics.aspect)) for side in sides]
-
-    def _cuts(self, a: Architecture) -> list[Architecture]:
-        if a.backbone.kind != "timm":
-            return []
-        cut = 48 - a.backbone.cut
-        return [a.replace(backbone=cut_backbone(a.backbone.family, cut, a.backbone.depths).replace(top=cut == 32))]
 
     def _widths(self, a: Architecture) -> list[Architecture]:
         stages = a.backbone.stages if a.backbone.kind == "plain" else ()
@@ -126,8 +123,6 @@ class AutoWholeSpace(Editing):
         ]
 
     def _depths(self, a: Architecture) -> list[Architecture]:
-        if a.backbone.kind == "timm":
-            return [a.replace(backbone=backbone) for backbone in other_depths(a.backbone)]
         stages = a.backbone.stages if a.backbone.kind == "plain" else ()
         return [
             _with_stages(a, [*stages[:i], stage[:1] * depth, *stages[i + 1 :]])

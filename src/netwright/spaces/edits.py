@@ -25,15 +25,16 @@ class Editing(ABC):
 
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         """One random edit of the stage's kinds, and then more with falling probability."""
-        while True:
+        for _ in range(20):  # a stage may have nothing to change in this architecture
             if options := rng.choice(self._edits(stage))(architecture):
                 architecture = rng.choice(options)
                 if rng.random() > 0.35:
-                    return architecture
+                    break
+        return architecture
 
     def decide(self, relative: Architecture, stage: str, choose: Choose) -> Architecture:
         """Each kind of edit twice, or not at all. An option is named by the traits that it changes."""
-        a = next(s for s in self.seeds() if s.lineage == relative.lineage) if stage == "structure" else relative
+        a = next((s for s in self.seeds() if stage == "structure" and s.lineage == relative.lineage), relative)
         for turn, edit in enumerate(2 * self._edits(stage)):
             before = a.traits.items()
             options = {tuple(t for t in each.traits.items() if t not in before): each for each in (a, *edit(a))}

@@ -122,6 +122,7 @@ PRESETS = {family: _whole(family) for family in FAMILIES} | {
     "spinenet-96": _spinenet(1024, 256, 3, repeats=2),
     "spinenet-143": _spinenet(1280, 256, 4, repeats=3, alpha=1, drop=0.2),
     "spinenet-190": _spinenet(1280, 512, 4, 7, repeats=4, alpha=1, scale=1.3, drop=0.2),
+    "simplenet": _small(((16,), (32,), (64,), (128,))).replace(size=(64, 64), head=ClassHead(grid=4)),
     "cnn-9": _small(_NINE_LAYERS),
     "dcnet-9": _small(_NINE_LAYERS, Operator(remedy="projection")),
     "auto-deeplab-s": _trellis(FOUND_PATH),

@@ -11,14 +11,15 @@ from PIL import Image
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
-from netwright.core.images import Size, stretched
 from netwright.data.augment import Flips, jitter_colour
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.data.warping import stack, warp
+from netwright.nets.inputs import prepare
 from netwright.nets.network import Network, normalise
 from netwright.runtime.tiles import Layout
 from netwright.tasks.base import Infer, batch_size, in_torch
+from netwright.tasks.speckle import FrameBatches
 
 NO_FLIPS = Flips()
 
@@ -31,13 +32,13 @@ class WholeGraph(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
-        (x,) = self.network(normalise(images))
+        (x,) = self.network(prepare(images, self.network.architecture))
         return (nn.functional.normalize(x) if self.network.architecture.task == "embed" else x.softmax(1),)
 
 
 class WholeTask:
     def __init__(self, cache: ImageCache) -> None:
-        self._cache = cache
+        self._cache, self._frames = cache, FrameBatches(cache.pixel_range, cache.threads)
 
     def batch(
         self,
@@ -47,9 +48,12 @@ class WholeTask:
         rng: np.random.Generator,
         device: torch.device,
     ) -> tuple[Tensor, Tensor]:
+        labels = torch.from_numpy(labels_of(samples)).to(device)
+        if architecture.transform:
+            return self._frames.batch(samples, architecture, rng, device), labels
         images = stack(self._cache.get(samples), architecture.size, device)
         images = warp(images, architecture.size, (rng.random((len(samples), 2)) < 0.5) & flips, rng)
-        return normalise(jitter_colour(images, rng)), torch.from_numpy(labels_of(samples)).to(device)
+        return normalise(jitter_colour(images, rng)), labels
 
     def graph(self, network: Network, choice: object = None) -> nn.Module:
         return WholeGraph(network).eval()
@@ -66,18 +70,24 @@ class WholeJudge(ABC):
     def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float: ...
 
     def score(self, network: Network, mirrors: Sequence[Flips] = (NO_FLIPS,)) -> list[float]:
-        infer, size = in_torch(WholeGraph(network)), network.architecture.size
-        outputs = {flips: self._outputs(infer, size, batch_size(network), flips) for flips in {NO_FLIPS, *mirrors}}
+        infer, architecture = in_torch(WholeGraph(network)), network.architecture
+        outputs = {
+            flips: self._outputs(infer, architecture, batch_size(network), flips) for flips in {NO_FLIPS, *mirrors}
+        }
         return [self._merit(outputs[NO_FLIPS], outputs[flips]) for flips in mirrors]
 
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> object:
         return outputs[0]
 
-    def _outputs(self, infer: Infer, size: Size, batch: int = 32, flips: Flips = NO_FLIPS) -> NDArray[Any]:
+    def _outputs(
+        self, infer: Infer, architecture: Architecture, batch: int = 32, flips: Flips = NO_FLIPS
+    ) -> NDArray[Any]:
         results = []
         for start in range(0, len(self._samples), batch):
             images = self._cache.get(self._samples[start : start + batch])
-            frames = [each if each.shape[1::-1] == size else stretched(Image.fromarray(each), size) for each in images]
+            frames = [
+                x if x.shape[1::-1] == architecture.size else architecture.fitted(Image.fromarray(x)) for x in images
+            ]
             results.append(infer(np.stack([flips.mirror(frame) for frame in frames]))[0])
         return np.concatenate(results)
 

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from netwright.core.speckle import PREVIEW
 from netwright.data.dataset import Note
 from netwright.data.readers.records import Annotations, Record, class_name, image_classes
 from netwright.data.readers.tree import Tree, split_named
@@ -37,7 +38,7 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
         split, names = places.get(image.parent, (None, ()))
         if names:
             records.append(Record(image, image.parent, split, label="/".join(map(class_name, names[:depth]))))
-        else:
+        elif image != tree.root / PREVIEW:
             skipped[image.parent].append(image)
     for folder, images in skipped.items():
         message = (

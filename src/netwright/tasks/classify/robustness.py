@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from netwright.nets.network import Network, normalise
+from netwright.nets.inputs import prepare
+from netwright.nets.network import Network
 
 BIM_STEPS = 20
 
@@ -15,7 +16,7 @@ def attack(network: Network, images: Tensor, labels: Tensor, epsilon: int, step:
     low, high = (x - epsilon).clamp(min=0), (x + epsilon).clamp(max=255)
     for _ in range(steps):
         x.requires_grad_()
-        loss = functional.cross_entropy(network(normalise(x))[0], labels, reduction="sum")
+        loss = functional.cross_entropy(network(prepare(x, network.architecture))[0], labels, reduction="sum")
         (gradient,) = torch.autograd.grad(loss, x)
         x = (x.detach() + step * gradient.sign()).clamp(low, high)
     return x.to(torch.uint8)

@@ -34,7 +34,7 @@ class ClassJudge(WholeJudge):
         return [None]
 
     def calibrate(self, infer: Infer, architecture: Architecture, choice: None) -> tuple[float, None]:
-        outputs = self._outputs(infer, architecture.size)
+        outputs = self._outputs(infer, architecture)
         return self._merit(outputs, outputs), None
 
     def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float:

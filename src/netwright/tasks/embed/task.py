@@ -57,7 +57,7 @@ class IdentityJudge(WholeJudge):
     def calibrate(
         self, infer: Infer, architecture: Architecture, choice: tuple[float, float]
     ) -> tuple[float, Matching]:
-        embeddings = self._outputs(infer, architecture.size)
+        embeddings = self._outputs(infer, architecture)
         verify = metrics.best_threshold(self._pairs.scores(embeddings), self._pairs.same)
         identify = max(verify, metrics.open_set_threshold(embeddings, self._labels))
         return self._merit(embeddings, embeddings), Matching(verify=verify, identify=identify, separability=choice)

@@ -1,0 +1,1 @@
+"""A scalar Fourier-optics simulator of laser speckle."""
