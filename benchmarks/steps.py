@@ -28,4 +28,4 @@ def trained(task, dataset, architecture, classes, steps, seed, *, flips=NO_FLIPS
         trainer.train({learner: 1}, schedule, schedule.end, flips, lambda: None)
         if learner.failure:
             print(learner.failure)
-        return trainer.settle(learner, 12, flips)
+        return trainer.settle(learner, max(12, 96 // recipe.batch_size), flips)

@@ -7,6 +7,7 @@ from netwright.engine.ledger import Candidate
 
 FLOOR = 0.6  # of the best score: a model below it is not worth having, however fast
 _CHALLENGE = 1.1  # early scores are noisy, so another family must beat the first guess by this factor
+_LATE_START = 1.2  # what an early score owes to pretrained weights, beside one from random weights
 _LARGER = 1.15  # times the leader's latency
 _EARLY_DOUBT = 0.08  # how far a score may trail at the start of training without meaning much
 _NOISE = 0.005  # a smaller gain does not take the lead
@@ -60,13 +61,15 @@ def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidat
 
 
 def by_family(seeds: Sequence[Candidate], count: int) -> Verdicts:
-    """Families share no weights, so each one kept costs a full share of the training. `seeds[0]` is the first guess.
-    A slower family pays for its latency, since the whole front will be made of it."""
+    """Families share no weights, so each one kept costs a full share of the training. The first guess, among the
+    pretrained and among the others, has the benefit of the doubt. A slower family pays for its latency."""
     if len(seeds) == 1:
         return {seeds[0]: (True, "the only backbone family in training")}
-    first = seeds[0].point
-    points = [Point(p.cost, p.score / max(1, p.cost / first.cost) ** LATENCY_PRICE) for p in (s.point for s in seeds)]
-    points[0] = first._replace(score=_CHALLENGE * first.score)
+    pretrained, points = [bool(seed.architecture.backbone.source) for seed in seeds], []
+    for i, (cost, score) in enumerate(seed.point for seed in seeds):
+        score *= _CHALLENGE if i == pretrained.index(pretrained[i]) else 1
+        score *= 1 if pretrained[i] else _LATE_START
+        points.append(Point(cost, score / max(1, cost / seeds[0].latency_ms) ** LATENCY_PRICE))
     kept = select(points, count)
     losing = f"trial {seeds[kept[0]].number} has the best backbone family, and the budget pays for {count}"
     return {

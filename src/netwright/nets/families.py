@@ -33,6 +33,7 @@ class Family:
 FAMILIES = {
     "mobilenetv4": Family("mobilenetv4_conv_small.e2400_r224_in1k", (0, 0, 5, 5), 1.0),
     "mobilenetv3": Family("mobilenetv3_small_100.lamb_in1k", (0, 1, 3, 2), 0.8),
+    "mobilenetv3-large": Family("mobilenetv3_large_100.ra_in1k", (2, 2, 4, 2), 2.2),
     "mobilenetv2": Family("mobilenetv2_100.ra_in1k", (1, 2, 5, 2), 2.6),
     "resnet18": Family("resnet18.a1_in1k", (2, 1, 1, 1), 2.8, "basicblock"),
     "resnet34": Family("resnet34.a1_in1k", (3, 3, 5, 2), 5.5, "basicblock"),

@@ -35,10 +35,8 @@ def budget_scale(capacity: float) -> float:
     return min(max(capacity / 4000, 0.25), 256) ** 0.25
 
 
-def affordable_families(capacity: float) -> list[str]:
-    return [
-        name for i, name in enumerate(_FAMILIES) if not i or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
-    ]
+def affordable_families(capacity: float, families: tuple[str, ...] = _FAMILIES) -> list[str]:
+    return [name for i, name in enumerate(families) if not i or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort]
 
 
 class AutoSpace(Editing):

@@ -24,6 +24,7 @@ _THUMBNAIL = 64  # the longest side for which a plain network takes part
 _WIDTHS = (8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 _SIDE, _LEAST_SIDE = 128, 64  # for a pretrained backbone: the first guess for five minutes on two cores
 _MANY_IDENTITIES = 5000
+_FAMILIES, _LEAST_FOR_LARGE = ("mobilenetv3-large", "mobilenetv3", "resnet50"), 2000
 
 
 class AutoWholeSpace(Editing):
@@ -34,7 +35,9 @@ class AutoWholeSpace(Editing):
 
     def __init__(self, statistics: Statistics, capacity: float, objectives: Sequence[Objective] = ()) -> None:
         self._statistics, self._scale = statistics, budget_scale(capacity)
-        self.sources = affordable_families(capacity / 4)  # a step here takes four times the images
+        self.sources = affordable_families(
+            capacity / 4, _FAMILIES[capacity < _LEAST_FOR_LARGE :]
+        )  # at four times the batch
         self._objectives = objectives[: max(1, round(2 * self._scale))]
         self._side = min(_SIDE * self._scale**0.6, max(statistics.image_side, _SIDE), 384)
         self.max_side = math.ceil(1.5 * self._side)
