@@ -30,12 +30,12 @@ def embedder(size=(28, 28), **head):
     return Architecture(task="embed", size=size, backbone=backbone, neck=DirectNeck(), head=EmbedHead(**head))
 
 
-def losses(data, steps):
+def losses(data, steps, names):
     """Recall@1 on the validation identities, and separability: the mean and deviation over three seeds."""
     dataset, cache = prepare(data)
     task = Embedding(dataset.split("train"), cache, "recall_at_1")
     judge = IdentityJudge(dataset.split("val"), cache, "recall_at_1")
-    for loss in LOSSES:
+    for loss in names:
         for weight in (0, WEIGHTS[loss]):
             architecture, rows = embedder(dataset.split("train")[0].size, loss=loss, exclusive=weight), []
             for seed in range(3):
@@ -86,10 +86,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["losses", "cost"])
     parser.add_argument("data", type=Path, nargs="?")
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--losses", nargs="+", choices=LOSSES, default=LOSSES)
     args = parser.parse_args()
     if args.what == "losses":
-        losses(args.data, args.steps)
+        losses(args.data, args.steps, args.losses)
     for name in ("exact regulariser", "whole matrix", "step") if args.what == "cost" else ():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # so that each has its own peak
             print(pool.submit(measured, name).result())

@@ -172,6 +172,9 @@ def test_every_head_trains_and_exports_under_a_drawn_backbone_and_neck(detection
     if choice % 3 == 1:
         architecture = SmNasSpace(SPACE._statistics, 2000, scratch=True).carry(architecture)
     network = Builder(2).build(architecture).train()
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1  # or a deep network's features fade, and its proposals tie
     batch = task.batch(dataset.split("train")[:2], architecture, Flips(), np.random.default_rng(0), torch.device("cpu"))
     for targets in (batch[1], targets_of([], [], classes=2)):
         network.zero_grad()

@@ -143,7 +143,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(run, shelves, tmp_path):
         (("search", shelves / "annotations/instances_test.json", "--out", out), "no labelled image to train on"),
         (("search", shelves, "--budget", "soon", "--out", out), "--budget 'soon'"),
         (("search", shelves, "--budget", "2s", "--out", out), "The least that can deliver a model is about"),
-        (("search", shelves, "--strategy", "luck", "--out", out), "Choose from: auto, evolution, random"),
+        (("search", shelves, "--strategy", "luck", "--out", out), "Choose from: auto, evolution, surrogate"),
         (("search", shelves, "--device", "cuda:99", "--out", out), "not available"),
         (("train", shelves, "--arch", tmp_path / "vgg.json", "--out", out), "vgg.json: backbone.family"),
         (("search", shelves, "--modular-weights", "scratch", "--out", out), "belongs to --space sm-nas"),

@@ -1,6 +1,8 @@
 """RegularFace and the margin losses, against their formulas and pytorch-metric-learning."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,6 +97,19 @@ def test_sphereface_and_its_annealing():
     assert -0.04 < psi.diff().min() <= psi.diff().max() < 0
     assert annealing(100) == pytest.approx(76.923, abs=1e-3)
     assert annealing(1658) > annealing(1659) == 5
+
+
+def test_a_short_run_does_not_hurry_the_annealing():
+    x, labels, layer = torch.randn(9, 4), torch.arange(9), IdentityLoss(4, 9, "sphereface").eval()
+    assert layer(x, labels, 1.0) == layer(x, labels)
+    layer.steps.fill_(5000)
+    assert layer(x, labels, 0.001) < layer(x, labels)
+
+
+def test_the_documented_example():
+    page, names = (Path(__file__).parents[1] / "docs" / "classification.md").read_text(), {}
+    exec(re.findall(r"```python\n(.*?)```", page, re.S)[-1], names)
+    assert names["network"][0].weight.grad.any()
 
 
 def test_losses_that_coincide():

@@ -8,6 +8,7 @@ import torchvision
 from safetensors.torch import save_file
 from writers import targets_of
 
+from netwright.core.decisions import at_random
 from netwright.core.parts import TimmBackbone
 from netwright.data.statistics import Statistics
 from netwright.deploy.export import export_onnx
@@ -25,6 +26,10 @@ from netwright.tasks.detect.graph import Suppression, detector_graph
 
 SPACE = AutoSpace(Statistics(aspect=1.6, image_side=96, small=0.1, large=0.3, longest=0.4), 10**5)
 BUILDER = Builder(3)
+
+
+def drawn(space, relative, rng):
+    return space.decide(space.decide(relative, "structure", at_random(rng)), "modules", at_random(rng))
 
 
 @pytest.mark.parametrize("family", SPACE.sources)
@@ -48,7 +53,7 @@ def test_a_whole_backbone_computes_what_timm_does(family, tmp_path):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_parameter_of_a_sampled_network_gets_a_gradient(seed):
-    architecture = SPACE.sample(SPACE.seeds()[(0, 1, 3)[seed % 3]], "structure", random.Random(seed))
+    architecture = drawn(SPACE, SPACE.seeds()[(0, 1, 3)[seed % 3]], random.Random(seed))
     network = BUILDER.build(architecture).train()
     boxes = torch.tensor([[4.0, 6, 30, 40], [60, 10, 61, 11], [0, 0, 80, 48]])[: seed % 4]  # sometimes none
     targets = targets_of(boxes, [0, 0, 1][: len(boxes)], classes=3, size=(80, 48))
@@ -61,7 +66,7 @@ def test_every_parameter_of_a_sampled_network_gets_a_gradient(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_export_agrees_with_torch_on_a_batch(seed):
     torch.manual_seed(seed)
-    architecture = SPACE.sample(SPACE.seeds()[seed], "structure", random.Random(seed)).replace(size=(104, 72))
+    architecture = drawn(SPACE, SPACE.seeds()[seed], random.Random(seed)).replace(size=(104, 72))
     network = BUILDER.build(architecture.replace(head=architecture.head.replace(soft_iou=bool(seed % 2))))
     images = torch.randint(0, 256, (3, 72, 104, 3), dtype=torch.uint8)
     graph = detector_graph(network, 3, 50, Suppression("em-merger" if seed in (1, 2) else "nms"))

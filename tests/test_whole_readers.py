@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import netwright
+from netwright.core.images import from_array
 from netwright.data.reading import read_dataset
 
 COUNTER = itertools.count()
@@ -54,6 +55,11 @@ def test_a_class_may_be_called_train_and_a_split_is_made(tmp_path):
     dataset = read_dataset(lay(tmp_path, "ship", "train", each=10))
     assert dataset.classes == ("ship", "train")
     assert {name: len(samples) for name, samples in dataset.splits.items()} == {"train": 16, "val": 4}
+
+
+def test_saved_predictions_are_not_taken_for_labels(tmp_path):
+    (lay(tmp_path, "cat", "dog") / "answers.csv").write_text("image,label,score\ncat/cat_0001.png,dog,0.6\n")
+    assert read_dataset(tmp_path).format == "folders"
 
 
 def test_missing_and_extra_classes_shift_no_label(tmp_path):
@@ -144,8 +150,6 @@ X, Y = np.random.default_rng(0).integers(256, size=(12, 9, 8), dtype=np.uint8), 
     ],
 )
 def test_npz_files(tmp_path, arrays):
-    from netwright.core.images import from_array
-
     np.savez(tmp_path / "set.npz", **arrays)
     dataset = read_dataset(tmp_path)
     assert (dataset.task, dataset.classes, len(dataset.split("val"))) == ("classify", ("0", "1", "2"), 3)

@@ -28,7 +28,7 @@ class Reader(Protocol):
     def read(self, tree: Tree, files: list[Path]) -> Annotations: ...
 
 
-_WHOLE: dict[str, Reader] = {"csv": labels, "npz": npz, "folders": folders}  # the first that fits, if no other does
+_WHOLE: dict[str, Reader] = {"csv": labels, "folders": folders, "npz": npz}  # the first that fits, if no other does
 READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo, "sku110k": sku, "masks": masks, **_WHOLE}
 TASKS = {  # and the formats that serve each
     "detect": ("coco", "voc", "yolo", "sku110k"),

@@ -48,13 +48,13 @@ class IdentityLoss(nn.Module):
         self.register_buffer("steps", torch.zeros(()))
 
     def forward(self, embeddings: Tensor, labels: Tensor, progress: float | None = None) -> Tensor:
-        """`progress`, from 0 to 1, fits SphereFace's annealing to the run's length. Without it, steps are counted."""
+        """SphereFace anneals by its steps. `progress`, from 0 to 1, slows that for runs longer than the paper's."""
         learning, steps = self.training and torch.is_grad_enabled(), self.get_buffer("steps")
         if learning and self.exclusive:
             self.weight.data.div_(self.weight.data.norm(dim=1, keepdim=True))
         with torch.autocast(embeddings.device.type, enabled=False):
             x = embeddings.to(self.weight.dtype)
-            step = steps if progress is None else progress * _SPHEREFACE_STEPS
+            step = steps if progress is None else min(float(steps), progress * _SPHEREFACE_STEPS)
             total = functional.cross_entropy(self.logits(x, labels, annealing(float(step))), labels)
             if self.centers is not None:
                 offsets = x - self.centers[labels]

@@ -33,6 +33,8 @@ def labels_images(file: Path) -> bool:
     """Whether it has a fitting header, or begins with an image's name and a label."""
     with file.open("rb") as stream:
         first = re.split("[,;\t]", stream.read(4096).decode(errors="ignore").lstrip("\ufeff \r\n").partition("\n")[0])
+    if [cell.strip() for cell in first] == ["image", "label", "score"]:  # what `predict --csv` saves
+        return False
     names_image = any(is_image(Path(cell.strip('" \r'))) for cell in first[:2])
     return _columns(first).keys() >= {"path", "label"} or (names_image and len(first) in (2, 3))
 
