@@ -94,7 +94,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["accuracy", "speed"])
     parser.add_argument("data", type=Path, nargs="?")
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=600)
     args = parser.parse_args()
     with machine.prepared(usable_cores()):
         accuracy(args.data, args.steps) if args.what == "accuracy" else speed()

@@ -98,7 +98,7 @@ def main():
     parser.add_argument("data", type=Path, nargs="?")
     for name in ("--fixed", "--run", "--changing"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--budget", default="25s", help="for each SimpleNet")
+    parser.add_argument("--budget", default="20s", help="for each SimpleNet")
     args = parser.parse_args()
     controls(args) if args.what == "controls" else speed()
 

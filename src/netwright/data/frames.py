@@ -34,8 +34,8 @@ class Frames(NamedTuple):
         return cls(side, 2 * float(np.interp(-curve[0] / 2, np.maximum.accumulate(-curve), np.arange(len(curve)))))
 
     def fields(self, kind: TransformKind) -> dict[str, object]:
-        """An architecture's input size and transform. Bins and lags are about half a grain apart."""
-        step = min(max(1, round(self.grain / 2.5)), self.side // 16, 64)
+        """An architecture's input size and transform. Bins and lags are at most 0.4 grains apart."""
+        step = min(max(1, int(self.grain / 2.5)), self.side // 16, 64)
         side = min(self.side, _BINS * step if kind == "mean" else _MOST_SIDE * min(step, 2))
         return {"size": (side, side), "transform": Transform(kind=kind, step=step, window=min(32, side // step))}
 

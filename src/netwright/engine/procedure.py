@@ -19,6 +19,7 @@ from netwright.engine.promotion import next_leader
 from netwright.runs.folder import OrderCount
 from netwright.spaces.base import Space
 from netwright.strategies.base import Proposal, Result, Strategy
+from netwright.strategies.evolution import Evolution
 from netwright.strategies.pruning import OrderCheck
 from netwright.training.trainer import Schedule
 
@@ -150,7 +151,7 @@ class Procedure(ABC, Generic[SpaceT]):
             self._ledger.record(candidate, "pruned", f"over the latency limit's target of {self._limit.target:.2f} ms")
             self._strategy.refused(candidate.architecture, self._cost(candidate))
         elif ask_strategy and (objection := self._strategy.objection(candidate.architecture, self._cost(candidate))):
-            self._saved += 1
+            self._saved += isinstance(self._strategy, Evolution)  # whose objections are the partial order's
             self._ledger.record(candidate, "pruned", objection)
         else:
             candidate.score = None
