@@ -97,6 +97,7 @@ def test_unlabelled_detection_data_is_not_taken_for_classes(tmp_path):
         ("path,label\n", "pics/{file},{label}\n"),
         ("\ufeff\r\nClass;File Name\r\n", '"{label}";"pics\\{file}"\r\n\r\n'),
         ("", "{file}\t{label}\n"),
+        ("path,label\r", "{file},{label}\r"),
         (",id,label,note\n", "0,{stem},{label},\n"),
         ("image,label,split\n", "/elsewhere/pics/{file},{label},train\n"),
     ],

@@ -49,7 +49,7 @@ def speckle(
 
     with counting("simulating") as progress:
         netwright.speckle(**arguments, progress=progress)
-    print(printable(f"Simulated speckle: {out}\nPreview: {out / PREVIEW}"))
+    print(printable(f"Simulated speckle: {out}"), printable(f"Preview: {out / PREVIEW}"), sep="\n")
     show_next(("search", out))
 
 

@@ -8,7 +8,7 @@ from netwright.core.errors import InputError
 from netwright.core.folders import is_image
 from netwright.data.dataset import Note
 from netwright.data.readers.records import Annotations, Record, class_name, image_classes
-from netwright.data.readers.rows import csv_rows, titled
+from netwright.data.readers.rows import csv_rows, first_cells, titled
 from netwright.data.readers.tree import Tree, split_named
 
 EXPECTED = "a CSV file of path and label"
@@ -31,8 +31,7 @@ def find(tree: Tree) -> list[Path]:
 
 def labels_images(file: Path) -> bool:
     """Whether it has a fitting header, or begins with an image's name and a label."""
-    with file.open("rb") as stream:
-        first = re.split("[,;\t]", stream.read(4096).decode(errors="ignore").lstrip("\ufeff \r\n").partition("\n")[0])
+    first = first_cells(file)
     if [cell.strip() for cell in first] == ["image", "label", "score"]:  # what `predict --csv` saves
         return False
     names_image = any(is_image(Path(cell.strip('" \r'))) for cell in first[:2])

@@ -24,6 +24,13 @@ def csv_rows(file: Path) -> Iterator[tuple[int, list[str]]]:
         raise InputError(f"{file}, line {reader.line_num}: malformed CSV ({error}).") from None
 
 
+def first_cells(file: Path) -> list[str]:
+    """Roughly, and without failing, to tell what kind of table it is."""
+    with file.open("rb") as stream:
+        lines = stream.read(4096).decode("utf-8-sig", errors="ignore").strip().splitlines()
+    return re.split("[,;\t]", lines[0]) if lines else []
+
+
 def titled(header: list[str], pattern: str) -> list[int]:
     """The columns whose titles match, whatever their case, spaces and punctuation."""
     return [i for i, cell in enumerate(header) if re.fullmatch(pattern, re.sub("[^a-z0-9]", "", cell.lower()))]

@@ -8,7 +8,7 @@ from netwright.core.errors import InputError
 from netwright.core.images import SUFFIXES
 from netwright.data.readers.labels import labels_images
 from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size, numbered_classes
-from netwright.data.readers.rows import csv_rows, titled
+from netwright.data.readers.rows import csv_rows, first_cells, titled
 from netwright.data.readers.tree import Tree
 
 EXPECTED = "SKU-110K CSV files"
@@ -27,7 +27,7 @@ _COLUMNS = {  # in the order of a file without a header, each with the titles th
 def find(tree: Tree) -> list[Path]:
     files = tree.with_suffix(".csv")
     if not any(_has_boxes(file) for file in files):
-        return files if tree.named_file and not any(map(labels_images, files)) else []
+        return [file for file in files if tree.named_file and len(first_cells(file)) > 3 and not labels_images(file)]
     return [file for file in files if tree.split_of_listing(file) or _has_boxes(file)]
 
 
