@@ -25,8 +25,7 @@ def angular_spectrum(field: Tensor, pitch: float, distance: float, wavelength: f
     """It keeps the pitch. The grid is padded to `padding` times its width, and light that leaves it is lost."""
     side = field.shape[-1]
     transfer = _transfer(padding * side, pitch, distance, wavelength, padding > 1, field.dtype, field.device)
-    rows = torch.fft.ifft(_padded_fft(field, padding * side).mul_(transfer), dim=-2)[..., :side, :]
-    return torch.fft.ifft(rows)[..., :side]
+    return torch.fft.ifft2(torch.fft.fft2(field, transfer.shape).mul_(transfer))[..., :side, :side]
 
 
 def fresnel(field: Tensor, pitch: float, distance: float, wavelength: float) -> tuple[Tensor, float]:
@@ -45,13 +44,8 @@ def fresnel(field: Tensor, pitch: float, distance: float, wavelength: float) -> 
 def far_intensity(field: Tensor, side: int) -> Tensor:
     """[..., side, side] after a rough wall. Chirps beside a uniformly random screen only make it another such screen,
     and a final one changes no intensity, so this is one padded transform."""
-    far = torch.view_as_real(_padded_fft(field, side))
+    far = torch.view_as_real(torch.fft.fft2(field, (side, side)))
     return torch.addcmul(far[..., 0].square(), far[..., 1], far[..., 1]).div_(side**2)
-
-
-def _padded_fft(field: Tensor, side: int) -> Tensor:
-    """Rows of zeros are not transformed."""
-    return torch.fft.fft(torch.fft.fft(field, side), side, dim=-2)
 
 
 @lru_cache(8)
