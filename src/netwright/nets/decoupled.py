@@ -90,11 +90,12 @@ class DecoupledConv2d(nn.Conv2d):
         """Squares are summed over channels first, which leaves one map for each group to sum over the window."""
         with torch.autocast(x.device.type, enabled=False):
             x = x.to(torch.promote_types(x.dtype, torch.float32))
-            squares = x * x
-            if self.groups == 1:
-                squares = squares.sum(-3, keepdim=True)
-            elif self.groups < self.in_channels:
-                squares = squares.unflatten(-3, (self.groups, self.in_channels // self.groups)).sum(-3)
+            if self.groups > 1:
+                squares = (x * x).unflatten(-3, (self.groups, self.in_channels // self.groups)).sum(-3)
+            elif torch.onnx.is_in_onnx_export():  # one pass in ONNX Runtime, but slow in torch
+                squares = torch.linalg.vector_norm(x, dim=-3, keepdim=True).square()
+            else:
+                squares = (x * x).sum(-3, keepdim=True)
             window = torch.ones(self.groups, 1, *self.kernel_size, dtype=x.dtype, device=x.device)
             norms = (self._conv_forward(squares, window, None).clamp(min=0) + self.eps).sqrt()
         copies = self.out_channels // self.groups
