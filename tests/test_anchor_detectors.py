@@ -172,9 +172,6 @@ def test_every_head_trains_and_exports_under_a_drawn_backbone_and_neck(detection
     if choice % 3 == 1:
         architecture = SmNasSpace(SPACE._statistics, 2000, scratch=True).carry(architecture)
     network = Builder(2).build(architecture).train()
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1  # or a deep network's features fade, and its proposals tie
     batch = task.batch(dataset.split("train")[:2], architecture, Flips(), np.random.default_rng(0), torch.device("cpu"))
     for targets in (batch[1], targets_of([], [], classes=2)):
         network.zero_grad()
@@ -184,5 +181,8 @@ def test_every_head_trains_and_exports_under_a_drawn_backbone_and_neck(detection
         assert all(each.grad is not None and each.grad.isfinite().all() for each in network.parameters())
     if architecture.head.kind == "retina":
         torch.nn.init.constant_(network.head.logits.bias, -3.8)
+    for name, parameter in network.named_parameters():
+        if name.endswith("location.bias"):  # or guided anchoring masks most cells, whose scores of zero then tie
+            torch.nn.init.zeros_(parameter)
     images = np.random.default_rng(0).integers(0, 256, (2, *architecture.size[::-1], 3), np.uint8)
     agreeing_outputs(task, network, images)
