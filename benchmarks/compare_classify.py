@@ -20,7 +20,7 @@ from safetensors.torch import load_file
 from torchvision.transforms import v2
 
 import netwright
-from netwright.core.images import from_array, read_image, stretched
+from netwright.core.images import stretched
 from netwright.core.units import parse_duration
 from netwright.data.reading import read_dataset
 from netwright.deploy.export import export_module
@@ -34,7 +34,7 @@ NORMALISE = v2.Compose(
 
 
 def load(samples, size):
-    images = (read_image(each.path) if each.array is None else from_array(each.array) for each in samples)
+    images = (each.read(None) for each in samples)
     pixels = torch.from_numpy(np.stack([stretched(image, (size, size)) for image in images]))
     return pixels.permute(0, 3, 1, 2), torch.tensor([each.labels[0] for each in samples])
 

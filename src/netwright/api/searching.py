@@ -12,7 +12,7 @@ import numpy as np
 
 from netwright.api.inspection import DataOptions, read_data, resolve_architecture
 from netwright.api.spaces import Request
-from netwright.core.errors import InputError, choose
+from netwright.core.errors import InputError, choose, require_seed
 from netwright.core.folders import unused
 from netwright.core.units import parse_duration
 from netwright.core.whole import WHOLE_TASKS
@@ -152,8 +152,7 @@ def _run(
     threads, seed, watcher = options.get("threads"), options.get("seed", 0), options.get("progress") or (lambda _: None)
     if threads is not None and threads < 1:
         raise InputError(f"--threads should be at least 1, not {threads}.")
-    if not 0 <= seed < 2**63:
-        raise InputError(f"--seed should be a whole number from 0, not {seed}.")
+    require_seed(seed)
     with clock.spending("reading"):
         dataset = read_data(data, options | {"task": options.get("task") or request.task})
         _require_trainable(dataset)

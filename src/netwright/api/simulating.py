@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from pydantic import ValidationError
 
 from netwright.api.inspection import DataOptions, read_data
-from netwright.core.errors import InputError, first_problem
+from netwright.core.errors import InputError, first_problem, require_seed
 from netwright.core.speckle import PREVIEW, RECORD, Geometry, Simulation
 from netwright.core.units import parse_length
 from netwright.core.whole import WHOLE_TASKS
@@ -96,8 +96,7 @@ def poses(*, out: PathLike, bodies: int = 12, each: int = 40, seed: int = 0) -> 
 
 def _check(out: Path, seed: int) -> None:
     require_unused(out)
-    if not 0 <= seed < 2**63:
-        raise InputError(f"--seed should be a whole number from 0, not {seed}.")
+    require_seed(seed)
 
 
 @contextmanager

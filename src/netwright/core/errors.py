@@ -28,3 +28,8 @@ def choose(option: str, value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise InputError(f"{option} cannot be {value!r}. Choose from: {', '.join(choices)}.")
     return value
+
+
+def require_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise InputError(f"--seed should be a whole number from 0, not {seed}.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from netwright.core.images import PixelRange, Pixels, from_array, read_image
+from netwright.core.images import PixelRange, Pixels, read_image
 from netwright.data.dataset import Sample
 
 
@@ -34,10 +34,7 @@ class ImageCache:
     def get(self, samples: Sequence[Sample]) -> list[Pixels]:
         """[H, W, 3] arrays, which callers must not change."""
         files = iter(self._load([sample.path for sample in samples if sample.array is None], self._decode))
-        return [
-            next(files) if each.array is None else np.asarray(from_array(each.array, self.pixel_range))
-            for each in samples
-        ]
+        return [next(files) if each.array is None else np.asarray(each.read(self.pixel_range)) for each in samples]
 
     def masks(self, samples: Sequence[Sample]) -> list[Pixels]:
         """[H, W] labels, at the originals' size."""

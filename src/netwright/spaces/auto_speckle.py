@@ -6,12 +6,13 @@ autocovariance and the spectrum show.
 
 from collections.abc import Sequence
 
-from netwright.core.architecture import MAX_SIDE, Architecture
+from netwright.core.architecture import Architecture
 from netwright.core.speckle import TransformKind
 from netwright.core.whole import PlainBackbone
 from netwright.data.frames import Frames
 from netwright.data.statistics import Statistics
 from netwright.spaces.auto_whole import AutoWholeSpace, Objective
+from netwright.spaces.base import UNRESIZED
 
 
 class AutoSpeckleSpace(AutoWholeSpace):
@@ -25,7 +26,7 @@ class AutoSpeckleSpace(AutoWholeSpace):
     ) -> None:
         super().__init__(statistics, capacity, objectives[:1])
         self._frames, self._kinds = frames, kinds
-        self.sources, self.max_side = [], 4 * MAX_SIDE  # frames are never resized
+        self.sources, self.max_side = [], UNRESIZED
 
     def seeds(self) -> list[Architecture]:
         seeds = []

@@ -2,10 +2,11 @@
 
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-from netwright.core.architecture import Architecture
+from netwright.core.architecture import MAX_SIDE, Architecture
 from netwright.core.decisions import Domain
 
 PAPER_CAPACITY = 5e7  # small training steps, from which a published space has its full size
+UNRESIZED = 4 * MAX_SIDE  # the `max_side` of a space for speckle frames, whose grains resizing would change
 
 
 def paper_scale(capacity: float) -> float:

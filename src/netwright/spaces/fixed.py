@@ -2,9 +2,10 @@
 
 import random
 
-from netwright.core.architecture import MAX_SIDE, Architecture
+from netwright.core.architecture import Architecture
 from netwright.core.decisions import Choose
 from netwright.data.statistics import Statistics
+from netwright.spaces.base import UNRESIZED
 from netwright.spaces.sizing import Sizer
 
 
@@ -22,7 +23,7 @@ class FixedSpace:
             architecture = architecture.replace(tiling=tiling)
         self._architecture = architecture
         self.sources = [source] if (source := architecture.backbone.source) else []
-        self.max_side = 4 * MAX_SIDE if architecture.transform else sizer.most_side(sizer.side(architecture))
+        self.max_side = UNRESIZED if architecture.transform else sizer.most_side(sizer.side(architecture))
 
     def seeds(self) -> list[Architecture]:
         return [self._architecture]
