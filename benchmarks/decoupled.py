@@ -51,7 +51,13 @@ def accuracy(data, steps):
         )
         for seed in range(3):
             network = trained(
-                Classifying(cache), dataset, architecture, len(dataset.classes), steps, seed, flips=Flips(True)
+                Classifying(dataset.classes, cache),
+                dataset,
+                architecture,
+                len(dataset.classes),
+                steps,
+                seed,
+                flips=Flips(True),
             )
             network.requires_grad_(False)
             rows.append([])

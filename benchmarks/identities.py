@@ -33,7 +33,7 @@ def embedder(size=(28, 28), **head):
 def losses(data, steps, names):
     """Recall@1 on the validation identities, and separability: the mean and deviation over three seeds."""
     dataset, cache = prepare(data)
-    task = Embedding(dataset.split("train"), cache, "recall_at_1")
+    task = Embedding(dataset.split("train"), dataset.classes, cache, "recall_at_1")
     judge = IdentityJudge(dataset.split("val"), cache, "recall_at_1")
     for loss in names:
         for weight in (0, WEIGHTS[loss]):

@@ -36,7 +36,9 @@ def test_boxes_follow_the_pixels_through_augmentation(seed):
     sample = Sample(
         Path("x"), (400, 300), "", np.array([[60, 80, 140, 180]], np.float32), np.zeros(1, int), np.zeros(1, int)
     )
-    batch, placements = crop_batch([pixels] * 8, [sample] * 8, [(160, 120)] * 8, (128, 96), Flips(True, True), rng)
+    batch, placements = crop_batch(
+        [pixels] * 8, [sample] * 8, [(160, 120)] * 8, (128, 96), Flips(True, True), rng, torch.device("cpu")
+    )
     kept = 0
     for image, placement in zip(batch.numpy(), placements, strict=True):
         (box,), (visible,) = placement.boxes(sample.boxes)
@@ -132,7 +134,7 @@ def test_the_trainer_lowers_the_loss_of_all_its_learners(shelves, device, bfloat
 
 @pytest.mark.parametrize(("half", "chosen"), [(0.5, True), (2.0, False)])
 def test_the_faster_precision_is_kept(half, chosen):
-    learner = training.Learner(None, None)
+    learner = training.Learner(None, None, 8)
     for first in (10, 10, 1, 1, 1, 1, 1, 1):  # the first step in each precision is slow
         using = learner.prefers_bfloat16()
         learner.step_seconds[using].append(first * (half if using else 1))

@@ -4,20 +4,26 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-# Both libraries report usage by default, and read these switches once, when they are imported.
+# These libraries report usage by default, and read their switches once, when they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 if TYPE_CHECKING:
+    from netwright.api.exporting import export as export
     from netwright.api.inspection import describe as describe
     from netwright.api.inspection import inspect as inspect
+    from netwright.api.measuring import bench as bench
+    from netwright.api.measuring import profile as profile
     from netwright.api.models import evaluate as evaluate
     from netwright.api.models import identify as identify
     from netwright.api.models import load as load
     from netwright.api.models import verify as verify
     from netwright.api.optimizing import Study as Study
     from netwright.api.optimizing import optimize as optimize
+    from netwright.api.reporting import write_report as write_report
     from netwright.api.searching import demo as demo
+    from netwright.api.searching import resume as resume
     from netwright.api.searching import search as search
     from netwright.api.searching import train as train
     from netwright.api.simulating import poses as poses
@@ -33,6 +39,7 @@ if TYPE_CHECKING:
     from netwright.nets.identity_loss import IdentityLoss as IdentityLoss
     from netwright.nets.merger.merge import em_merge as em_merge
     from netwright.optics.simulator import Simulator as Simulator
+    from netwright.runs.folder import Interrupted as Interrupted
     from netwright.runs.folder import Run as Run
     from netwright.runs.folder import open_run as open_run
     from netwright.runtime.detections import Detections as Detections
@@ -41,6 +48,7 @@ if TYPE_CHECKING:
     from netwright.runtime.gallery import Verification as Verification
     from netwright.runtime.model import Model as Model
     from netwright.runtime.segmentation import Segmentation as Segmentation
+    from netwright.runtime.video import frames as frames
     from netwright.runtime.whole import Classification as Classification
     from netwright.runtime.whole import Embedding as Embedding
 
@@ -57,6 +65,7 @@ _HOMES = {
     "Identification": "runtime.gallery",
     "IdentityLoss": "nets.identity_loss",
     "InputError": "core.errors",
+    "Interrupted": "runs.folder",
     "Model": "runtime.model",
     "NetwrightError": "core.errors",
     "Run": "runs.folder",
@@ -64,12 +73,15 @@ _HOMES = {
     "Simulator": "optics.simulator",
     "Study": "api.optimizing",
     "Verification": "runtime.gallery",
+    "bench": "api.measuring",
     "decouple": "nets.decoupled",
     "demo": "api.searching",
     "describe": "api.inspection",
     "em_merge": "nets.merger.merge",
     "evaluate": "api.models",
     "exclusive_regularization": "nets.exclusive",
+    "export": "api.exporting",
+    "frames": "runtime.video",
     "identify": "api.models",
     "inspect": "api.inspection",
     "load": "api.models",
@@ -77,11 +89,14 @@ _HOMES = {
     "optimize": "api.optimizing",
     "orthonormality": "nets.decoupled",
     "poses": "api.simulating",
+    "profile": "api.measuring",
+    "resume": "api.searching",
     "search": "api.searching",
     "separability": "nets.exclusive",
     "speckle": "api.simulating",
     "train": "api.searching",
     "verify": "api.models",
+    "write_report": "api.reporting",
 }
 __all__ = list(_HOMES)
 

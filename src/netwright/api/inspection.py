@@ -9,8 +9,10 @@ import numpy as np
 from pydantic import ValidationError
 
 from netwright.core.architecture import Architecture
-from netwright.core.errors import InputError, choose, first_problem
+from netwright.core.errors import InputError, choose, first_problem, require_positive
+from netwright.core.files import require_new
 from netwright.core.units import parse_size
+from netwright.data import pictures
 from netwright.data.dataset import Dataset, Role
 from netwright.data.masks.attaching import MaskOptions
 from netwright.data.masks.tables import Table
@@ -44,9 +46,17 @@ def read_data(data: str | os.PathLike[str], options: DataOptions, known: Table |
     )
 
 
-def inspect(data: str | os.PathLike[str], **options: Unpack[DataOptions]) -> dict[str, Any]:
-    """What was read, repaired and skipped."""
+def inspect(
+    data: str | os.PathLike[str], *, sheet: str | os.PathLike[str] | None = None, **options: Unpack[DataOptions]
+) -> dict[str, Any]:
+    """What was read, repaired and skipped. `sheet` names a new PNG or JPEG file for a picture of labelled samples."""
+    if sheet is not None:
+        choose("The suffix of --sheet", Path(sheet).suffix.lower(), (".png", ".jpg", ".jpeg"))
+        require_new(Path(sheet), "--sheet")
     dataset = read_data(data, options)
+    if sheet is not None:
+        Path(sheet).parent.mkdir(parents=True, exist_ok=True)
+        pictures.sheet(dataset).save(sheet, quality=90)
     splits = {}
     for name, samples in dataset.splits.items():
         labels = np.concatenate([sample.labels[sample.roles == Role.OBJECT] for sample in samples])
@@ -85,8 +95,8 @@ def resolve_architecture(arch: str | os.PathLike[str]) -> Architecture:
         raise InputError(f"There is no preset {arch}: {UNKNOWN[str(arch)]}.")
     elif not path.exists():
         raise InputError(f"{arch} is not a file, a folder or a preset. The presets are: {', '.join(PRESETS)}.")
-    elif card := _card(path):
-        architecture = card.architecture
+    elif model := delivered_model(arch):
+        architecture = Card.read(model / CARD).architecture
     else:
         architecture = Architecture.read(path)
     if architecture.backbone.kind == "timm":
@@ -117,12 +127,12 @@ def describe(
     architecture = resolve_architecture(arch)
     architecture = adapted(architecture, choose("--task", task or architecture.task, TASKS), size)
     if classes is None:
-        card = None if arch in PRESETS else _card(Path(arch))
-        classes = len(card.classes) if card and card.classes else 80
-    if classes < 1:
-        raise InputError(f"--classes should be at least 1, not {classes}.")
-    from netwright.nets.network import Builder, count_macs, count_params
+        model = delivered_model(arch)
+        classes = (model and len(Card.read(model / CARD).classes)) or 80
+    require_positive("--classes", classes)
+    from netwright.nets.network import Builder, count_macs, count_params, require_buildable
 
+    require_buildable(architecture, classes)
     network = Builder(classes).build(architecture)
     return {
         "params": count_params(network),
@@ -133,7 +143,9 @@ def describe(
     }
 
 
-def _card(path: Path) -> Card | None:
-    if path.is_dir():
-        return Card.read(model_folder(path) / CARD)
-    return Card.read(path) if path.name == CARD else None
+def delivered_model(arch: str | os.PathLike[str]) -> Path | None:
+    """The model folder that an ARCH names, if it names one."""
+    path = Path(arch)
+    if isinstance(arch, str) and arch in PRESETS:
+        return None
+    return model_folder(path) if path.is_dir() else path.parent if path.name == CARD else None

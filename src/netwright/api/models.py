@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def load(path: PathLike, *, threads: int | None = None, tiles: str = "auto") -> Model:
-    """Load a model folder, or the recommended model of a run. `tiles` is "auto", "on" or "off"."""
-    return Model(model_folder(path), threads=threads, tiles=tiles)
+def load(path: PathLike, *, threads: int | None = None, tiles: str = "auto", runtime: str = "onnxruntime") -> Model:
+    """Load a model folder, or the recommended model of a run. `tiles` is "auto", "on" or "off", and `runtime`
+    is "onnxruntime", "openvino" or "cuda"."""
+    return Model(model_folder(path), threads=threads, tiles=tiles, runtime=runtime)
 
 
 def evaluate(

@@ -6,7 +6,6 @@ import numpy as np
 
 from netwright.core.errors import InputError
 from netwright.data.dataset import Dataset
-from netwright.runtime.card import WEIGHTS
 from netwright.runtime.model import Model
 from netwright.tasks.classify import metrics as classify
 from netwright.tasks.detect.metrics import Truth, detection_cap
@@ -67,17 +66,11 @@ SCORERS = {"detect": _score_boxes, "segment": _score_masks, "classify": _score_c
 def score_robustness(model: Model, dataset: Dataset, split: str, epsilon: int) -> dict[str, Any]:
     """Gradients come from the torch weights, and the answers from model.onnx."""
     import torch
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
 
-    from netwright.nets.network import Builder
     from netwright.tasks.classify.robustness import BIM_STEPS, attack
+    from netwright.training.transfer import delivered_network
 
-    network = Builder(len(model.classes)).build(model.card.architecture).requires_grad_(False)
-    try:
-        network.load_state_dict(load_file(model.path / WEIGHTS))
-    except (OSError, SafetensorError, RuntimeError):
-        raise InputError(f"{model.path / WEIGHTS} is missing or damaged. Copy the whole model folder again.") from None
+    network = delivered_network(model.path)
     numbers = {name: i for i, name in enumerate(model.classes)}
     samples = [sample for sample in dataset.split(split) if dataset.classes[sample.labels[0]] in numbers]
     samples = [samples[i] for i in np.random.default_rng(0).permutation(len(samples))[:_MOST_ATTACKED]]

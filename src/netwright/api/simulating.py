@@ -21,7 +21,7 @@ from netwright.core.units import parse_length
 from netwright.core.whole import WHOLE_TASKS
 from netwright.data.dataset import Dataset, Sample
 from netwright.data.poses import takes
-from netwright.runs.folder import require_unused
+from netwright.runs.claiming import require_unused
 from netwright.runtime.session import usable_cores
 
 if TYPE_CHECKING:

@@ -105,6 +105,7 @@ class Request:
             raise InputError(f"--space {self.space} is for the task {served}, but the data's is {task}.")
 
     def make(self, dataset: Dataset, statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
+        from netwright.nets.network import require_buildable
         from netwright.spaces.auto import AutoSpace
         from netwright.spaces.auto_deeplab import AutoDeepLabSpace
         from netwright.spaces.auto_segment import AutoSegmentSpace
@@ -116,7 +117,9 @@ class Request:
 
         task = dataset.task
         if self.architecture:
-            return FixedSpace(self._fixed(self.architecture, dataset), statistics, tiles=tiles)
+            architecture = self._fixed(self.architecture, dataset)
+            require_buildable(architecture, len(dataset.classes))
+            return FixedSpace(architecture, statistics, tiles=tiles)
         if task in WHOLE_TASKS:
             objectives = dict.fromkeys(self._objective(*each) for each in _OBJECTIVES if task == "embed")
             if self.is_speckle(dataset):

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,41 +9,28 @@ import typer
 from typer import Argument, Option
 
 import netwright
-from netwright.cli import simulating
+from netwright.cli import deploying, simulating, training
 from netwright.cli.options import (
-    Budget,
+    ARCH_HELP,
     ClassDepth,
     ClassNames,
     Data,
-    Device,
-    Exclusive,
-    Flips,
     Format,
     GroupBy,
     Inputs,
     Json,
     LabelFrame,
-    Loss,
-    Metric,
     ModelPath,
-    Out,
-    Pretrained,
-    Seed,
+    Runtime,
     Size,
-    Speckle,
-    Suppression,
     Task,
-    Threads,
     Threshold,
     Tiles,
-    Transform,
     Void,
 )
 from netwright.core.errors import InputError, NetwrightError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-_ARCH_HELP = "A preset, an architecture JSON file, a model folder or a run."
 
 
 def _version(wanted: bool) -> None:
@@ -58,89 +44,8 @@ def _root(version: Annotated[bool, Option("--version", callback=_version, help="
     """Labelled images and a time budget in; a front of trained, exported models out."""
 
 
-@app.command()
-def demo(
-    budget: Budget = "2m",
-    out: Out = None,
-    device: Device = "auto",
-    threads: Threads = None,
-    seed: Seed = 0,
-    pretrained: Pretrained = True,
-) -> None:
-    """Search for detectors on synthetic shop shelves."""
-    _run(netwright.demo, locals())
-
-
-@app.command()
-def search(
-    data: Data,
-    budget: Budget = "5m",
-    out: Out = None,
-    max_latency: Annotated[str | None, Option(help="A hard limit for one image, such as 5ms.")] = None,
-    space: Annotated[str, Option(help="auto, sm-nas, spinenet or auto-deeplab.")] = "auto",
-    strategy: Annotated[str, Option(help="auto, evolution, surrogate, controller, random or differentiable.")] = "auto",
-    trials: Annotated[
-        int | None, Option(help="Try at most this many architectures. The budget is still spent.")
-    ] = None,
-    modular_weights: Annotated[
-        str | None, Option(help="For sm-nas: inherit (the default), or scratch with GroupNorm as published.")
-    ] = None,
-    relaxation: Annotated[str | None, Option(help="For auto-deeplab: auto, exact as published, or sampled.")] = None,
-    long_skips: Annotated[bool, Option("--long-skips", help="For auto-deeplab: add U-Net style skips.")] = False,
-    stem: Annotated[str | None, Option(help="For spinenet: auto, paper, or a pretrained backbone.")] = None,
-    format: Format = None,
-    task: Task = None,
-    label_frame: LabelFrame = None,
-    group_by: GroupBy = None,
-    class_names: ClassNames = None,
-    void: Void = None,
-    class_depth: ClassDepth = None,
-    metric: Metric = None,
-    loss: Loss = None,
-    exclusive: Exclusive = None,
-    speckle: Speckle = False,
-    transform: Transform = None,
-    suppression: Suppression = "auto",
-    tiles: Tiles = "auto",
-    flips: Flips = "auto",
-    device: Device = "auto",
-    threads: Threads = None,
-    seed: Seed = 0,
-    pretrained: Pretrained = True,
-) -> None:
-    """Search, train and export a front of models."""
-    _run(netwright.search, locals())
-
-
-@app.command()
-def train(
-    data: Data,
-    arch: Annotated[str, Option(help=_ARCH_HELP)],
-    budget: Budget = "5m",
-    out: Out = None,
-    size: Size = None,
-    format: Format = None,
-    task: Task = None,
-    label_frame: LabelFrame = None,
-    group_by: GroupBy = None,
-    class_names: ClassNames = None,
-    void: Void = None,
-    class_depth: ClassDepth = None,
-    metric: Metric = None,
-    loss: Loss = None,
-    exclusive: Exclusive = None,
-    speckle: Speckle = False,
-    transform: Transform = None,
-    suppression: Suppression = "auto",
-    tiles: Tiles = "auto",
-    flips: Flips = "auto",
-    device: Device = "auto",
-    threads: Threads = None,
-    seed: Seed = 0,
-    pretrained: Pretrained = True,
-) -> None:
-    """Train and export one architecture."""
-    _run(netwright.train, locals())
+for _command in (training.demo, training.search, training.train, training.resume):
+    app.command()(_command)
 
 
 @app.command()
@@ -158,13 +63,14 @@ def predict(
         Path | None, Option(help="A COCO file with the ids for --coco. By default, file stems.")
     ] = None,
     tiles: Tiles = "auto",
+    runtime: Runtime = "onnxruntime",
     as_json: Json = False,
 ) -> None:
-    """Run a model on images."""
+    """Run a model on images or videos."""
     from netwright.cli import predicting
 
     wanted = predicting.Wanted(as_json, out, heat_map, csv, coco, image_ids)
-    predicting.predict(netwright.load(model, tiles=tiles), inputs, min_score, wanted)
+    predicting.predict(netwright.load(model, tiles=tiles, runtime=runtime), inputs, min_score, wanted)
 
 
 @app.command()
@@ -214,16 +120,22 @@ def evaluate(
     void: Void = None,
     class_depth: ClassDepth = None,
     tiles: Tiles = "auto",
+    runtime: Runtime = "onnxruntime",
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled images."""
-    from netwright.cli.output import show_fields
+    from netwright.cli.output import show, show_fields
 
     options = _data_options(locals())
     scores = netwright.evaluate(
-        netwright.load(model, tiles=tiles), data, split=split, robustness=robustness, epsilon=epsilon, **options
+        netwright.load(model, tiles=tiles, runtime=runtime),
+        data,
+        split=split,
+        robustness=robustness,
+        epsilon=epsilon,
+        **options,
     )
-    _print(scores, as_json, show_fields)
+    show(scores, as_json, show_fields)
 
 
 @app.command()
@@ -236,30 +148,38 @@ def inspect(
     class_names: ClassNames = None,
     void: Void = None,
     class_depth: ClassDepth = None,
+    sheet: Annotated[Path | None, Option(help="Draw labelled samples of each split in this PNG or JPEG file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Say what was read, repaired and skipped, without training."""
-    from netwright.cli.output import show_inspection
+    from netwright.cli.output import show, show_inspection
 
-    _print(netwright.inspect(data, **_data_options(locals())), as_json, show_inspection)
+    show(netwright.inspect(data, sheet=sheet, **_data_options(locals())), as_json, show_inspection)
 
 
 @app.command()
 def describe(
-    arch: Annotated[str, Argument(metavar="ARCH", help=_ARCH_HELP)],
+    arch: Annotated[str, Argument(metavar="ARCH", help=ARCH_HELP)],
     classes: Annotated[int | None, Option(help="By default a model's own, or else 80.")] = None,
     size: Size = None,
     task: Task = None,
     as_json: Json = False,
 ) -> None:
     """Print an architecture with its parameters and multiply-adds."""
-    from netwright.cli.output import show_fields
+    from netwright.cli.output import show, show_fields
 
-    _print(netwright.describe(arch, classes=classes, size=size, task=task), as_json, show_fields)
+    show(netwright.describe(arch, classes=classes, size=size, task=task), as_json, show_fields)
 
 
-app.command()(simulating.speckle)
-app.command()(simulating.poses)
+for _other in (
+    deploying.report,
+    deploying.export,
+    deploying.profile,
+    deploying.bench,
+    simulating.speckle,
+    simulating.poses,
+):
+    app.command()(_other)
 
 
 def _data_options(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -269,30 +189,14 @@ def _data_options(arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _run(call: Callable[..., "netwright.Run"], arguments: dict[str, Any]) -> None:
-    """A training command's options have the names of its API call's."""
-    from netwright.cli.output import show_front
-    from netwright.cli.progress import watching
-
-    with watching() as watcher:
-        run = call(**arguments, progress=watcher)
-    if "data" in arguments:
-        show_front(run, arguments["data"])
-    else:
-        show_front(run, run.path / "data", run.path / "data" / "test")
-
-
-def _print(result: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any]], None]) -> None:
-    if as_json:
-        print(json.dumps(result))
-    else:
-        show(result)
-
-
 def main() -> None:
     """Typer itself exits with 2 on a wrong option and with 130 on Ctrl-C."""
     try:
         app(prog_name="netwright")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"error: this needs the module {error.name}, which an install for inference lacks. Install netwright whole."
+        )
     except (NetwrightError, OSError) as error:
         from netwright.cli.output import printable
 

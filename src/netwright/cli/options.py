@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+ARCH_HELP = "A preset, an architecture JSON file, a model folder or a run."
+RunPath = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder, or its YAML, JSON, CSV or NPZ file.")]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run for its recommended model.")]
 Budget = Annotated[str, Option(help="Wall time for the whole command, such as 90s, 5m or 2h.")]
@@ -29,6 +31,11 @@ Threads = Annotated[
     int | None,
     Option(help="CPU threads for training and timing. By default: all cores for training, up to 4 for timing."),
 ]
+Workers = Annotated[int | None, Option(help="Processes that train at once. By default, one for each GPU.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS|local", help="Train on a Ray cluster, or start one here.")]
+Runtime = Annotated[str, Option(help="onnxruntime, openvino or cuda.")]
+TimingRuntime = Annotated[str | None, Option(help="Measure latency in onnxruntime (the default), openvino or cuda.")]
+Images = Annotated[list[str] | None, Option(help="An image or a folder to use, in place of those that the run keeps.")]
 Seed = Annotated[int, Option(help="Seeds weights, augmentation and proposals.")]
 Pretrained = Annotated[bool, Option(help="Start from ImageNet weights, downloaded once from huggingface.co.")]
 Flips = Annotated[str, Option(help="auto, none, horizontal, vertical or both. auto measures which are safe.")]
@@ -43,6 +50,6 @@ ClassDepth = Annotated[int | None, Option(help="For nested class folders: how ma
 Loss = Annotated[str | None, Option(help="To embed: softmax, angular, center, sphereface, cosface or arcface.")]
 Exclusive = Annotated[float | None, Option(help="To embed: the weight of RegularFace's regulariser, such as 6.")]
 Threshold = Annotated[float | None, Option(help="The least cosine, if not the one chosen on validation data.")]
-Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Images, or folders of them.")]
+Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Images, videos, or folders of them.")]
 Speckle = Annotated[bool, Option("--speckle", help="The images are recorded speckle frames.")]
 Transform = Annotated[str | None, Option(help="For speckle: mean, autocovariance or spectrum. By default, the best.")]

@@ -1,9 +1,10 @@
 """Results for people, on standard output. Users' text is never read as markup or as terminal codes."""
 
+import json
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from netwright.runs.folder import METRIC_NAMES
+from netwright.runs.folder import DEMO_DATA, METRIC_NAMES
 
 if TYPE_CHECKING:
     from netwright.runs.folder import Run
@@ -43,7 +44,24 @@ def _show(content: Table) -> None:
     Console(width=None if sys.stdout.isatty() else 200).print(content)
 
 
-def show_front(run: "Run", data: Path, images: Path | None = None) -> None:
+def show(result: dict[str, Any], as_json: bool, for_people: Callable[[dict[str, Any]], None]) -> None:
+    if as_json:
+        print(json.dumps(result))
+    else:
+        for_people(result)
+
+
+def show_bench(found: dict[str, Any]) -> None:
+    print(printable("{runtime}, {threads} thread(s), {hardware}, on {inputs}".format(**found)), end="\n\n")
+    rows = [
+        (each["name"], f"{each['score']:.3f}", f"{each['latency_ms']:.2f}", f"{each['recorded_ms']:.2f}")
+        for each in found["models"]
+    ]
+    recorded = ">predicted ms" if found["models"][0]["predicted"] else ">recorded ms"
+    _show(table(("model", ">val score", ">ms here", recorded), rows))
+
+
+def show_front(run: "Run", data: Path | None) -> None:
     rows = [
         (
             ("* " if model == run.recommended else "  ") + model.name,
@@ -54,17 +72,32 @@ def show_front(run: "Run", data: Path, images: Path | None = None) -> None:
         )
         for model in run.models
     ]
-    _show(table(("  model", f">val {METRIC_NAMES[run.metric]}", ">ms", ">params", "architecture"), rows))
-    print(
-        "\n* recommended: the fastest within 1% of the best score"
-        + ", as a share of the mean count" * (run.metric == "count_mae")
-        + ", and with at most a tenth more errors" * (run.metric in ("accuracy", "recall_at_1"))
+    _show(
+        table(
+            (
+                "  model",
+                f">val {METRIC_NAMES[run.metric]}",
+                ">predicted ms" if run.recommended.predicted else ">ms",
+                ">params",
+                "architecture",
+            ),
+            rows,
+        )
     )
+    print(f"\n* recommended. {printable(run.reason)}")
+    if not run.finished:
+        print("The run was interrupted, and these are its best models so far.")
     if order := run.order:
         print(f"Partial order: {order.summary}")
     print(f"Report: {printable(str(run.path / 'report.html'))}")
-    use = ("predict", run.path, images or "IMAGES", "--out", run.path / "predictions")
-    show_next(("eval", run.path, data), ("identify", run.path, "GALLERY", "IMAGES") if run.task == "embed" else use)
+    own = run.path / DEMO_DATA
+    images = own / "test" if not data and own.is_dir() else "IMAGES"
+    use = ("predict", run.path, images, "--out", run.path / "predictions")
+    show_next(
+        *[("resume", run.path)] * (not run.finished),
+        ("eval", run.path, data or (own if own.is_dir() else "DATA")),
+        ("identify", run.path, "GALLERY", "IMAGES") if run.task == "embed" else use,
+    )
 
 
 def show_next(*commands: Sequence[str | Path]) -> None:
@@ -103,6 +136,8 @@ def show_fields(fields: dict[str, Any]) -> None:
     def text(value: object) -> str:
         if isinstance(value, dict) and all(isinstance(each, int) for each in value.values()):
             return ", ".join(f"{count} {name}" for name, count in value.items())
+        if isinstance(value, list) and all(isinstance(each, str) for each in value):
+            return ", ".join(value)
         return f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
     rows = []

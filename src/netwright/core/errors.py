@@ -1,7 +1,8 @@
 """The errors that callers are meant to catch."""
 
+import importlib
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -28,6 +29,21 @@ def choose(option: str, value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise InputError(f"{option} cannot be {value!r}. Choose from: {', '.join(choices)}.")
     return value
+
+
+def optional(module: str, extra: str) -> Any:
+    """A module that comes with one of the package's extras."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'This needs the module {error.name}. Install it with: pip install "netwright[{extra}]"'
+        ) from None
+
+
+def require_positive(option: str, count: int | None) -> None:
+    if count is not None and count < 1:
+        raise InputError(f"{option} should be at least 1, not {count}.")
 
 
 def require_seed(seed: int) -> None:

@@ -1,5 +1,7 @@
-"""Reading and writing the small text files that users and runs hold."""
+"""Reading and writing the files that users and runs hold."""
 
+import io
+import os
 from pathlib import Path
 from typing import Self
 
@@ -7,22 +9,62 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from netwright.core.errors import InputError, first_problem
 
+MB = 1 << 20
+LISTING, SINGLE, SETTINGS = (
+    2048 * MB,
+    32 * MB,
+    4 * MB,
+)  # the most for a split's annotations, an image's, and a YAML file
 
-def read_text(path: Path) -> str:
+
+def read_bytes(path: Path, most: int = LISTING) -> bytes:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
+        if (size := path.stat().st_size) > most:
+            raise InputError(f"{path} has {size / MB:,.0f} MB, and the limit for such a file is {most // MB:,} MB.")
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
 
 
+def read_start(path: Path, count: int) -> bytes:
+    """Enough to tell what kind of file it is."""
+    with path.open("rb") as stream:
+        return stream.read(count)
+
+
+def read_text(path: Path, most: int = LISTING) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, most)), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
+
+
+def partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Replace `path` in one step, so that neither a reader nor a crash nor a full disk leaves half a file."""
+    partial = partial_name(path)
+    partial.unlink(missing_ok=True)
+    try:
+        with partial.open("xb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
-    """Replace `path` in one step, so that neither a reader nor a crash meets half a file."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    write_bytes(path, text.encode())
+
+
+def require_new(path: Path, option: str) -> None:
+    if path.exists():
+        raise InputError(f"{path} already exists. Choose another {option}, or delete it first.")
 
 
 class Value(BaseModel):
@@ -33,7 +75,7 @@ class Value(BaseModel):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls.model_validate_json(read_text(path))
+            return cls.model_validate_json(read_text(path, SINGLE))
         except ValidationError as error:
             raise InputError(f"{path}: {first_problem(error)}") from None
 

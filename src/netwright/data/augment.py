@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import PADDING, VOID, Pixels, Size
 from netwright.core.parts import working_size
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
+from netwright.data.pasting import Piece, paste, paste_at_once
 
 _SCALE, _STRETCH = 0.25, 0.1  # half-ranges, in natural logarithms
 _EDGE_BIAS = 0.15  # crops are drawn from beyond the image and pushed back in, or borders would rarely be seen
@@ -64,13 +64,14 @@ def crop_samples(
     side: float,
     flips: Flips,
     rng: np.random.Generator,
+    device: torch.device,
 ) -> tuple[Sequence[Sample], Tensor, list[Placement]]:
     """Crops of up to about `side` at the architecture's scale, and the sample that each is from."""
     width, height = (min(16 * math.ceil(side / 16), each) for each in architecture.size)
     if architecture.tiling and math.prod(samples[0].size) > _LARGE_IMAGE:  # slow to decode, and it holds many crops
         samples = [samples[i % max(2, len(samples) // 2)] for i in range(len(samples))]
     sizes = [working_size(sample.size, architecture.size, architecture.tiling) for sample in samples]
-    return samples, *crop_batch(cache.get(samples), samples, sizes, (width, height), flips, rng)
+    return samples, *crop_batch(cache.get(samples), samples, sizes, (width, height), flips, rng, device)
 
 
 def crop_batch(
@@ -80,12 +81,12 @@ def crop_batch(
     crop: Size,
     flips: Flips,
     rng: np.random.Generator,
+    device: torch.device,
 ) -> tuple[Tensor, list[Placement]]:
     """[N, H, W, 3] crops of size `crop`, at about the scale at which the images have `sizes`."""
-    batch = np.full((len(images), crop[1], crop[0], 3), PADDING, np.uint8)
     room = np.array(crop)
-    placements = []
-    for canvas, pixels, sample, working in zip(batch, images, samples, sizes, strict=True):
+    pieces, placements = [], []
+    for pixels, sample, working in zip(images, samples, sizes, strict=True):
         extent = np.array(pixels.shape[1::-1])
         jitter = np.exp(rng.uniform(-_SCALE, _SCALE) + rng.uniform(-_STRETCH, _STRETCH, 2))
         scale = jitter * working / extent
@@ -98,17 +99,12 @@ def crop_batch(
         size = np.rint(taken * scale).clip(1, room).astype(int)
         corner = rng.integers(room - size + 1)
         flipped = (rng.random(2) < 0.5) & flips
-        part = torch.from_numpy(pixels[start[1] : start[1] + taken[1], start[0] : start[0] + taken[0]].copy())
-        # The same filter as `core.images.fit`; torch's is vectorised, and several times faster than Pillow's.
-        part = functional.interpolate(
-            part[None].permute(0, 3, 1, 2), size[::-1].tolist(), mode="bilinear", antialias=True
-        )
-        part = part[0].permute(1, 2, 0).flip([1 - axis for axis in (0, 1) if flipped[axis]])
-        canvas[corner[1] : corner[1] + size[1], corner[0] : corner[0] + size[0]] = part.numpy()
+        part = pixels[start[1] : start[1] + taken[1], start[0] : start[0] + taken[0]]
+        pieces.append(Piece(part, size, corner, flipped))
         signed = np.where(flipped, -1, 1) * size / taken
         shift = corner + flipped * size - start * signed
         placements.append(Placement(signed * extent / sample.size, shift, np.concatenate([corner, corner + size])))
-    return torch.from_numpy(batch), placements
+    return paste_at_once(pieces, crop, device) if device.type == "cuda" else paste(pieces, crop), placements
 
 
 def jitter_colour(images: Tensor, rng: np.random.Generator) -> Tensor:

@@ -37,6 +37,9 @@ class Mask(Protocol):
     def read(self) -> Pixels:
         """[height, width] of the upright image: indices into the data set's classes, or VOID."""
 
+    def content(self) -> bytes:
+        """What it is made from, undecoded."""
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:

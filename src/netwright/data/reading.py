@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from netwright.core.errors import InputError, choose
+from netwright.core.errors import InputError, choose, require_positive
 from netwright.core.images import covering_range
 from netwright.core.speckle import RECORD, Simulation
 from netwright.core.whole import WHOLE_TASKS
@@ -14,7 +14,7 @@ from netwright.data.dataset import Dataset, Note, Sample
 from netwright.data.identities import are_disjoint, hold_out_identities, identity_notes, read_pairs
 from netwright.data.masks.attaching import MaskOptions, attach_files, attach_outlines
 from netwright.data.readers import coco, folders, labels, masks, npz, pairs, sku, voc, yolo
-from netwright.data.readers.records import Annotations
+from netwright.data.readers.records import Annotations, require_within_limits
 from netwright.data.readers.tree import Tree
 from netwright.data.splitting import hold_out_images, settle
 
@@ -49,8 +49,7 @@ def read_dataset(
 ) -> Dataset:
     """Without `task`, boxes mean detection, and masks alone mean segmentation. Labels of whole images mean embedding
     if the splits have different classes or there is a list of pairs, and classification otherwise."""
-    if class_depth is not None and class_depth < 1:
-        raise InputError(f"--class-depth should be at least 1, not {class_depth}.")
+    require_positive("--class-depth", class_depth)
     if label_frame is not None:
         choose("--label-frame", label_frame, LABEL_FRAMES)
     formats = TASKS[choose("--task", task, TASKS)] if task else tuple(READERS)
@@ -63,10 +62,9 @@ def read_dataset(
         name, annotations = _annotations(tree, {each: READERS[each] for each in formats}, task)
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}.") from None
-    except RecursionError:
-        raise InputError(f"{path}: an annotation file is nested too deeply.") from None
     if not annotations.records:
         raise InputError(f"{path} is empty: its {name} annotations list no images.")
+    require_within_limits(annotations)
     cleaned = clean(annotations, label_frame)
     lists = {"test": path} if listing else pairs.find(tree) if name in ("csv", "folders") and task != "classify" else {}
     if name in _WHOLE:

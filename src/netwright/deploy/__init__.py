@@ -1,1 +1,1 @@
-"""Export to ONNX, and latency."""
+"""Export to ONNX and other formats, and latency."""

@@ -1,5 +1,6 @@
 """From a torch module to the bytes of model.onnx."""
 
+import copy
 import io
 import warnings
 from collections.abc import Sequence
@@ -8,9 +9,18 @@ import torch
 from torch import nn
 
 from netwright.core.images import Size
+from netwright.nets.network import Network
+from netwright.nets.standardising import fold_standardisation
 from netwright.runtime.session import INPUT
 
 OPSET = 18
+
+
+def portable(network: Network) -> Network:
+    """A copy as it is exported."""
+    copied = copy.deepcopy(network).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    fold_standardisation(copied)
+    return copied
 
 
 def export_onnx(graph: nn.Module, size: Size, output_names: Sequence[str]) -> bytes:

@@ -1,17 +1,17 @@
-"""Latency, measured with ONNX Runtime on this machine."""
+"""Latency, measured on this machine."""
 
 import itertools
 import math
 import platform
 import re
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import onnxruntime
-
 from netwright.runtime.card import Latency
+from netwright.runtime.session import describe_runtime
 
 _TURN = 0.008  # seconds for which one model runs before the other
 _LONG_SECONDS = 0.2
@@ -28,7 +28,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self._yardstick: _Job | None = None
         self._history: list[float] = []
-        self._usual_ms = 0.0
+        self.usual_ms = 0.0
 
     def measure_ms(self, calls: Sequence[Callable[[], object]], turns: int) -> float:
         """The time of one of `calls`. They should run real images, because suppression's time depends on them."""
@@ -39,14 +39,14 @@ class Stopwatch:
             self._yardstick = job
             self._history = [job.turn() for _ in range(4 * turns)]
             self.recalibrate()
-            return self._usual_ms
+            return self.usual_ms
         pairs = [(job.turn(), self._yardstick.turn()) for _ in range(turns)]
         self._history += [yardstick for _, yardstick in pairs]
-        return self._usual_ms * statistics.median(own / yardstick for own, yardstick in pairs)
+        return self.usual_ms * statistics.median(own / yardstick for own, yardstick in pairs)
 
     def recalibrate(self) -> None:
         """Take the yardstick's median so far as its usual time. Earlier results are then on another scale."""
-        self._usual_ms = statistics.median(self._history)
+        self.usual_ms = statistics.median(self._history or [0])
 
 
 class _Job:
@@ -64,11 +64,12 @@ class _Job:
         return 1000 * statistics.median(times[1:])
 
 
-def describe_latency(ms: float, threads: int, *, tiled: bool) -> Latency:
-    info = Path("/proc/cpuinfo")
+def describe_machine(runtime: str, threads: int) -> Latency:
+    """Where latencies are measured. It has no time yet."""
+    name, info = describe_runtime(runtime), Path("/proc/cpuinfo")
     named = re.search(r"model name\s*:\s*(.+)", info.read_text()) if info.exists() else None
     hardware = f"{named[1] if named else platform.processor()} ({platform.machine()})".strip()
-    latency = Latency(ms=ms, hardware=hardware, runtime=f"ONNX Runtime {onnxruntime.__version__}, CPU", threads=threads)
-    return (
-        latency.replace(covers="one whole image, from its tiles' uint8 pixels to joined outputs") if tiled else latency
-    )
+    if runtime == "cuda":
+        gpus = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True)
+        hardware = f"{gpus.splitlines()[0]}, with {hardware}"
+    return Latency(ms=0, hardware=hardware, runtime=name, threads=threads)

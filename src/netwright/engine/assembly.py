@@ -1,48 +1,54 @@
-"""Puts a run together, from a data set to a finished folder."""
+"""Puts a run together from its data, or takes it up from its store, and runs it to the end."""
 
 import math
 import random
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from netwright.cluster.crew import Crew
 from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError
+from netwright.core.files import Value
 from netwright.core.parts import working_size
-from netwright.data.augment import Flips
-from netwright.data.cache import ImageCache
 from netwright.data.dataset import Dataset, Note, Sample
+from netwright.data.fingerprint import Fingerprint
 from netwright.data.statistics import Statistics
+from netwright.deploy.timing import describe_machine
+from netwright.engine import resuming
+from netwright.engine.advisor import Advisor
+from netwright.engine.checkpoint import START, Checkpoint
 from netwright.engine.clock import Clock
-from netwright.engine.delivery import finish_all, write_front
 from netwright.engine.descent import Descent
-from netwright.engine.lab import Lab
+from netwright.engine.foreman import Foreman
+from netwright.engine.kit import Kit
+from netwright.engine.lab import Lab, Target
 from netwright.engine.ledger import Ledger
 from netwright.engine.limit import Limit
 from netwright.engine.plan import Plan
+from netwright.engine.position import Position
 from netwright.engine.procedure import Means, Procedure
 from netwright.engine.progress import Progress, Watcher
+from netwright.engine.publishing import Publisher
 from netwright.engine.rounds import SharedRounds
+from netwright.engine.stopping import StoppedError, stoppable
 from netwright.engine.trials import SeparateTrials
+from netwright.engine.workshop import Workshop
 from netwright.nets.families import cached_weights, fetch_weights
-from netwright.nets.network import Builder
-from netwright.report.page import write_report
-from netwright.runs.folder import claim
+from netwright.runs import specimens
+from netwright.runs.store import Store
+from netwright.runtime.card import Latency
 from netwright.spaces.auto_deeplab import AutoDeepLabSpace
 from netwright.spaces.base import PublishedSpace, Space
 from netwright.strategies.base import Strategy
-from netwright.tasks.base import Task
-from netwright.tasks.classify.task import Classifying
-from netwright.tasks.detect.task import Detection
-from netwright.tasks.embed.task import Embedding
-from netwright.tasks.segment.task import Segmenting
 from netwright.training import machine
-from netwright.training.trainer import Trainer
+from netwright.training.packing import pack
+from netwright.training.transfer import transferred
 
 _LEAST_SECONDS, _LEAST_PASSES = 6.0, 200  # a few steps, one score and one export: fixed, and in calls of the model
 _WHOLE_PASSES = 10  # over all tiles of an image
@@ -53,101 +59,164 @@ _ERASED = 2  # pixels
 
 @dataclass(frozen=True)
 class Settings:
-    out: Path
+    name: str  # of the data
     make_space: Callable[[Statistics, float], Space]  # from the data's statistics and the budget's capacity
     make_strategy: Callable[[Space, float, int], Strategy[Architecture]]  # from the space, the trials and the seed
     limit: Limit
+    target: Target
+    separate: bool  # whether candidates train separately, so that workers multiply the trials
     differentiable: bool
     metric: str
     suppression: str
     trials: int | None
-    flips: Flips | None  # None: measure which are safe
+    flips: tuple[bool, bool] | None  # None: measure which are safe
     device: torch.device
     threads: int
-    timing_threads: int
+    crew: Crew | None
     pretrained: bool
+    model: Path | None  # to fine-tune
+    int8: bool
     seed: int
 
 
-def run(dataset: Dataset, settings: Settings, clock: Clock, watcher: Watcher) -> None:
-    """Everything that can be refused is checked before the folder is made."""
-    with machine.prepared(settings.threads):
-        with clock.spending("setup"):
-            statistics = Statistics.of(dataset.split("train"))
-            capacity = clock.budget * machine.steps_per_second(settings.device)
-            space = settings.make_space(statistics, capacity)
-            head = space.seeds()[0].head.kind
-            plan = Plan.of(clock.budget, capacity, pretrained=settings.pretrained and bool(space.sources), head=head)
-        weights = _weights(space, clock, watcher) if settings.pretrained else {}
-        # The spill file goes on the run's own disk, since the system's temporary folder may be memory.
-        disk = next(folder for folder in (settings.out, *settings.out.resolve().parents) if folder.is_dir())
-        cache = ImageCache(
-            round(_CACHE_MARGIN * space.max_side), dataset.pixel_range, folder=disk, threads=settings.threads
+class Setup(Value):
+    """What was measured when the run began. A resumed run keeps it, so that its space and its scores stay the same."""
+
+    worker_seconds: float
+    capacity: float
+    seeds: tuple[tuple[Architecture, float], ...]
+    validation: tuple[int, int]  # images for final scores, and for proxy scores
+
+
+def run(dataset: Dataset, settings: Settings, store: Store, clock: Clock, watcher: Watcher) -> None:
+    """Whatever can be refused is checked before the store has a setup."""
+    setup, crew = store.value("setup", Setup), settings.crew
+    dataset = replace(dataset, pairs={})
+    with machine.prepared(settings.threads), clock.spending("setup"):
+        statistics = Statistics.of(dataset.split("train"))
+        seconds, capacity = (setup.worker_seconds, setup.capacity) if setup else _capacity(settings, clock)
+        space = settings.make_space(statistics, capacity)
+        pretrained = settings.pretrained and bool(space.sources or settings.model)
+        kit = Kit(
+            dataset=replace(dataset, splits={name: dataset.splits[name] for name in ("train", "val")}, notes=[]),
+            statistics=statistics,
+            plan=Plan.of(seconds, capacity, pretrained=pretrained, head=space.seeds()[0].head.kind),
+            max_side=round(_CACHE_MARGIN * space.max_side),
+            metric=settings.metric,
+            suppression=settings.suppression,
+            weights=_weights(space, clock, watcher) if settings.pretrained and not settings.model else {},
+            start=_start(settings.model, space, dataset, Checkpoint(store.folder), fresh=setup is None),
+            seed=settings.seed,
         )
-        with closing(cache):
-            with clock.spending("setup"):
-                task = _task(dataset, statistics, cache, plan, settings)
-                lab = Lab(
-                    task=task,
-                    builder=Builder(
-                        len(task.identities if isinstance(task, Embedding) else dataset.classes), weights, settings.seed
-                    ),
-                    trainer=Trainer(task, dataset.split("train"), plan.recipe, settings.device, settings.seed),
-                    cache=cache,
-                    validation=(_by_identity if dataset.task == "embed" else _shuffled)(dataset.split("val")),
-                    timing_threads=settings.timing_threads,
-                    clock=clock,
-                )
-            seeds = settings.limit.fit_seeds(space, lab.time)
-            slowest = max(seeds, key=seeds.__getitem__)
-            _require_time(clock, seeds[slowest], lab.tiles(slowest))
-            lab.choose_validation(slowest, seeds[slowest])
-            store = claim(settings.out)
-            notes = dataset.notes + _erased_objects(dataset, slowest)
-            store.set_facts(
-                data=dataset.path.resolve().name,
-                images={name: len(samples) for name, samples in dataset.splits.items()},
-                notes=[asdict(note) for note in notes],
-                max_latency_ms=settings.limit.ms if math.isfinite(settings.limit.ms) else None,
-                plan=asdict(plan),
-                device=str(settings.device),
-                pretrained=settings.pretrained,
-                seed=settings.seed,
-                notice=space.notice if isinstance(space, PublishedSpace) else None,
-            )
-            ledger = Ledger(store, lab, clock, watcher, settings.trials)
-            for note in notes[len(dataset.notes) :]:
-                ledger.say(f"{note.file} {note.message}")
-            if slowest.tiling:
-                ledger.say(f"predicting in tiles, about {lab.tiles(slowest)} for an image; latency is for all of them")
-            means = Means(
-                make_strategy=lambda trials: settings.make_strategy(space, trials, settings.seed),
-                lab=lab,
-                ledger=ledger,
-                plan=plan,
-                clock=clock,
-                limit=settings.limit,
-                flips=settings.flips,
-                seed=settings.seed,
-            )
-            search = _procedure(space, means, settings)
-            search.run(seeds)
-            front = finish_all(lab, ledger, space, settings.limit, clock, search.finishing_seconds)
-            store.set_facts(flips=lab.flips._asdict(), order=search.order.model_dump())
-            write_front(settings.out, front, dataset, statistics, task.metric, lab, ledger, clock)
-    write_report(settings.out)
+        # The spill file goes on the run's own disk, since the system's temporary folder may be memory.
+        with closing(kit.cache(store.folder, settings.threads)) as cache:
+            tools = kit.equip(cache, settings.device)
+            workshop = Foreman(*tools, clock, crew) if crew else Workshop(*tools, clock)
+            validation = (_by_identity if dataset.task == "embed" else _shuffled)(dataset.split("val"))
+            lab = Lab(workshop, cache, validation, settings.target, clock)
+            if crew:
+                crew.pace()  # workers that are still starting would disturb the timing
+            resumed = setup is not None
+            setup = setup or _set_up(space, lab, settings, clock, seconds, capacity)
+            lab.use_validation(*setup.validation)
+            if not resumed:
+                _open_store(store, setup, dataset, kit, space, lab, settings, clock, watcher)
+            if isinstance(workshop, Foreman):
+                workshop.brief(kit, lab.proxy)
+            position = store.value("position", Position)
+            assert position
+            with stoppable() as stop, clock.spending("other"):
+                ledger = Ledger(store, position, workshop, clock, _with_news(watcher, crew), settings.trials, stop)
+                advisor = Advisor(lambda trials: settings.make_strategy(space, trials, settings.seed), space, ledger)
+                means = Means(advisor, workshop, lab, ledger, kit.plan, clock, settings.limit, settings.int8)
+                search = _procedure(space, means, settings)
+                try:
+                    if resumed:
+                        resuming.take_up(means, _machine(settings.target), setup.seeds)
+                    search.run({seed: ms * position.slowdown for seed, ms in setup.seeds})
+                except StoppedError:
+                    ledger.show("interrupted: saving, and exporting the best models so far")
+                    ledger.save()
+                Publisher(kit, space, means).deliver(search.finishing_seconds)
+                if stop.is_set():
+                    raise KeyboardInterrupt
 
 
-def _task(dataset: Dataset, statistics: Statistics, cache: ImageCache, plan: Plan, settings: Settings) -> Task:
-    if dataset.task == "classify":
-        return Classifying(cache)
-    if dataset.task == "embed":
-        return Embedding(dataset.split("train"), cache, settings.metric)
-    if dataset.task == "segment":
-        return Segmenting(dataset, statistics, cache, plan.least_crop)
-    return Detection(
-        dataset, statistics, cache, plan.least_crop, metric=settings.metric, suppression=settings.suppression
+def _capacity(settings: Settings, clock: Clock) -> tuple[float, float]:
+    """Seconds of one worker's time that the budget is worth, and the small training steps that fit in those.
+    Workers that train the same weights add larger batches rather than more steps, which is worth less."""
+    crew = settings.crew
+    seconds = clock.budget * (crew.size if crew else 1) ** (1 if settings.separate else 0.5)
+    return seconds, seconds * (crew.pace() if crew else machine.steps_per_second(settings.device))
+
+
+def _set_up(space: Space, lab: Lab, settings: Settings, clock: Clock, seconds: float, capacity: float) -> Setup:
+    seeds = settings.limit.fit_seeds(space, lab.time)
+    slowest = max(seeds, key=seeds.__getitem__)
+    latency, tiles = lab.time_here(slowest) if settings.target.profile else seeds[slowest], lab.tiles(slowest)
+    work = _LEAST_SECONDS + (_LEAST_PASSES / tiles + _WHOLE_PASSES * (tiles > 1)) * latency / 1000
+    if clock.remaining < work:
+        raise InputError(
+            f"--budget {clock.budget:g}s is too short: setting up took {clock.elapsed:.0f} s on this machine. "
+            f"The least that can deliver a model is about {math.ceil(1.3 * (clock.elapsed + work))}s."
+        )
+    validation = lab.affordable_validation(slowest, latency)
+    return Setup(worker_seconds=seconds, capacity=capacity, seeds=tuple(seeds.items()), validation=validation)
+
+
+def _open_store(
+    store: Store,
+    setup: Setup,
+    dataset: Dataset,
+    kit: Kit,
+    space: Space,
+    lab: Lab,
+    settings: Settings,
+    clock: Clock,
+    watcher: Watcher,
+) -> None:
+    slowest, shown = max(setup.seeds, key=lambda seed: seed[1])[0], lab.validation[: specimens.COUNT]
+    erased = _erased_objects(dataset, slowest)
+    specimens.keep(store, zip(lab.cache.get(shown), (each.size for each in shown), strict=True))
+    store.set_facts(
+        setup=setup,
+        fingerprint=Fingerprint.of(dataset),
+        position=Position(
+            budget=clock.budget,
+            seconds=clock.breakdown(),
+            start=clock.elapsed,
+            flips=settings.flips,
+            machine=_machine(settings.target).replace(ms=resuming.yardstick(setup.seeds)[1]),
+        ),
+        data=settings.name,
+        task=dataset.task,
+        metric=settings.metric,
+        images={name: len(samples) for name, samples in dataset.splits.items()},
+        notes=[asdict(note) for note in dataset.notes + erased],
+        max_latency_ms=settings.limit.ms if math.isfinite(settings.limit.ms) else None,
+        plan=asdict(kit.plan),
+        device=str(settings.device),
+        pretrained=settings.pretrained,
+        seed=settings.seed,
+        notice=space.notice if isinstance(space, PublishedSpace) else None,
     )
+    store.commit()
+    tiles = [f"predicting in tiles, about {lab.tiles(slowest)} for an image; latency is for all of them"]
+    for message in [f"{note.file} {note.message}" for note in erased] + tiles * bool(slowest.tiling):
+        watcher(Progress(clock.elapsed, clock.budget, "setup", message=message))
+
+
+def _machine(target: Target) -> Latency:
+    return target.profile.machine if target.profile else describe_machine(target.runtime, target.threads)
+
+
+def _with_news(watcher: Watcher, crew: Crew | None) -> Watcher:
+    def watch(progress: Progress) -> None:
+        while crew and not crew.news.empty():
+            watcher(replace(progress, message=crew.news.get()))
+        watcher(progress)
+
+    return watch
 
 
 def _procedure(space: Space, means: Means, settings: Settings) -> Procedure[Any]:
@@ -156,13 +225,11 @@ def _procedure(space: Space, means: Means, settings: Settings) -> Procedure[Any]
     return SeparateTrials(space, means) if isinstance(space, PublishedSpace) else SharedRounds(space, means)
 
 
-def _require_time(clock: Clock, latency_ms: float, tiles: int) -> None:
-    work = _LEAST_SECONDS + (_LEAST_PASSES / tiles + _WHOLE_PASSES * (tiles > 1)) * latency_ms / 1000
-    if clock.remaining < work:
-        raise InputError(
-            f"--budget {clock.budget:g}s is too short: setting up took {clock.elapsed:.0f} s on this machine. "
-            f"The least that can deliver a model is about {math.ceil(1.3 * (clock.elapsed + work))}s."
-        )
+def _start(model: Path | None, space: Space, dataset: Dataset, checkpoint: Checkpoint, *, fresh: bool) -> bytes | None:
+    """The run keeps its own copy, and so outlives the model that it fine-tunes."""
+    if model and fresh:
+        checkpoint.save(START, transferred(model, space.seeds()[0], dataset.classes))
+    return pack(checkpoint.load(START)) if model else None
 
 
 def _shuffled(samples: list[Sample]) -> list[Sample]:

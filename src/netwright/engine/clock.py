@@ -2,24 +2,30 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 
 class Clock:
     def __init__(self, budget: float) -> None:
         self.budget = budget
-        self._start = time.monotonic()
+        self._start = self._since = time.monotonic()
         self._spent: dict[str, float] = defaultdict(float, training=0.0, scoring=0.0)
+        self._activity = "other"
+
+    def carry_over(self, spent: Mapping[str, float]) -> None:
+        """Add the time of a run's earlier sittings."""
+        for activity, seconds in spent.items():
+            self._spent[activity] += seconds
+            self._start -= seconds
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._start
 
-    @property
-    def deadline(self) -> float:
-        """When the budget ends, by `time.monotonic`."""
-        return self._start + self.budget
+    def at(self, elapsed: float) -> float:
+        """That moment of the run, by `time.monotonic`."""
+        return self._start + elapsed
 
     @property
     def remaining(self) -> float:
@@ -27,20 +33,27 @@ class Clock:
 
     @contextmanager
     def spending(self, activity: str) -> Iterator[None]:
-        """Blocks do not nest."""
-        start = time.monotonic()
+        outer = self._switch(activity)
         try:
             yield
         finally:
-            self._spent[activity] += time.monotonic() - start
+            self._switch(outer)
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
         """For the first download of weights, which the budget does not cover."""
-        start = time.monotonic()
-        yield
-        self._start += time.monotonic() - start
+        self._switch(self._activity)
+        try:
+            yield
+        finally:
+            self._start, self._since = self._start + time.monotonic() - self._since, time.monotonic()
 
     def breakdown(self) -> dict[str, float]:
-        spent = {**self._spent, "other": self.elapsed - sum(self._spent.values())}
-        return {activity: round(seconds, 2) for activity, seconds in spent.items()}
+        self._switch(self._activity)
+        return {activity: round(seconds, 2) for activity, seconds in self._spent.items()}
+
+    def _switch(self, activity: str) -> str:
+        before, now = self._activity, time.monotonic()
+        self._spent[before] += now - self._since
+        self._activity, self._since = activity, now
+        return before

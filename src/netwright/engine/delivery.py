@@ -1,166 +1,119 @@
-"""Turns the finalists into a front of model folders."""
+"""Exports, scores and times the finalists, and finds the front among them."""
 
-from pathlib import Path
+from dataclasses import dataclass
 
 from netwright.core.architecture import Architecture
-from netwright.core.errors import NetwrightError
-from netwright.core.images import fitted_size
 from netwright.core.pareto import Point, ranks
-from netwright.core.whole import WHOLE_TASKS
-from netwright.data.dataset import Dataset
-from netwright.data.statistics import Statistics
-from netwright.deploy.timing import describe_latency
-from netwright.engine.clock import Clock
 from netwright.engine.gaps import SPAN, fill_gap
-from netwright.engine.lab import CandidateError, Finished, Lab
-from netwright.engine.ledger import Candidate, Ledger
-from netwright.engine.limit import Limit
-from netwright.runs.folder import FRONT, MODELS, Entry, Front
-from netwright.runtime.card import CARD, GRAPH, WEIGHTS, Card, LargeImages, Matching, Resize, Thresholds
+from netwright.engine.lab import Finished
+from netwright.engine.ledger import Candidate
+from netwright.engine.procedure import Means
+from netwright.engine.workshop import CandidateError
+from netwright.runs.folder import Entry
 from netwright.spaces.base import Space
-from netwright.spaces.sizing import Sizer, frame
 
-_AS_GOOD = 0.99  # the recommended model is the fastest with this share of the best score
-_AS_WRONG = 1.1  # and, of classifiers and embedders, with at most this many times its errors
 _LEAST_FRONT = 5
 _USELESS = 0.25  # a model with less than this share of the best score is not delivered
+_STOPPING_SECONDS = 10  # for delivery after an interruption, though one model always gets its time
+_INT8_SECONDS = 1.0  # for quantising, beside scoring and timing
 
 
-def finish_all(
-    lab: Lab, ledger: Ledger, space: Space, limit: Limit, clock: Clock, seconds_each: float
-) -> dict[Candidate, Finished]:
-    """Export, score and time the finalists, best first, and return the front among them, fastest first."""
-    ledger.stage = "export"
-    lab.stopwatch.recalibrate()
-    queue = sorted(ledger.live, key=lambda each: -each.point.score)
-    finished: dict[Candidate, Finished] = {}
-    seen = {each.architecture for each in queue}
+@dataclass(frozen=True, eq=False)
+class Offer:
+    candidate: Candidate
+    point: Point
+    model: Finished | Entry  # an entry is from the front that the run had before its budget grew
 
-    def add(architecture: Architecture | None, parent: Architecture | None, why: str) -> None:
-        if architecture and architecture not in seen and (ledger.has_room or not finished):
-            seen.add(architecture)
-            lab.attach(architecture, parent)
-            queue.insert(0, ledger.open(architecture, parent))
-            ledger.record(queue[0], "started", why)
 
-    while queue:
-        candidate = queue.pop(0)
-        if finished and clock.remaining + 0.02 * clock.budget < seconds_each:
-            ledger.record(candidate, "pruned", "the budget ended before its export")
-            continue
-        start = clock.elapsed
+class Delivery:
+    def __init__(self, space: Space, means: Means, seconds_each: float, earlier: list[Offer]) -> None:
+        self._space, self._means, self._seconds_each = space, means, seconds_each
+        self._lab, self._ledger, self._limit, self._clock = means.lab, means.ledger, means.limit, means.clock
+        self._start, self._earlier = means.clock.elapsed, earlier
+        self.offers: list[Offer] = []
+
+    @property
+    def front(self) -> list[Offer]:
+        """Fastest first."""
+        offers = self.offers + self._earlier
+        floor = _USELESS * max((each.point.score for each in offers), default=0)
+        ranked = zip(offers, ranks([each.point for each in offers]), strict=True)
+        front = {each.point: each for each, rank in ranked if rank == 0 and each.point.score >= floor}
+        return [front[point] for point in sorted(front)]
+
+    def run(self) -> None:
+        """Best first, while there is time."""
+        ledger = self._ledger
+        self._lab.stopwatch.recalibrate()
+        self._queue = sorted(ledger.live, key=lambda each: -each.point.score)
+        self._seen = {each.architecture for each in self._queue}
+        while self._queue:
+            candidate = self._queue.pop(0)
+            if self.offers and self._remaining + 0.02 * self._clock.budget < self._seconds_each:
+                ledger.record(candidate, "pruned", "the budget ended before its export")
+                continue
+            self._finish(candidate)
+            if not self._queue and not ledger.stop.is_set():
+                self._widen()
+        if self._means.int8 and not ledger.stop.is_set():
+            self._quantise()
+
+    @property
+    def _remaining(self) -> float:
+        if self._ledger.stop.is_set():
+            return self._start + _STOPPING_SECONDS - self._clock.elapsed - 0.02 * self._clock.budget
+        return self._clock.remaining
+
+    def _finish(self, candidate: Candidate) -> None:
+        ledger, limit, start = self._ledger, self._limit, self._clock.elapsed
         try:
-            model = lab.finish(candidate.architecture, limit.ms)
+            model = self._lab.finish(candidate.architecture, limit.ms)
         except CandidateError as error:
             ledger.record(candidate, "failed", str(error))
-            continue
-        seconds_each, candidate.latency_ms = clock.elapsed - start, model.latency_ms
+            return
+        self._seconds_each, candidate.latency_ms = self._clock.elapsed - start, model.latency_ms
         if model.latency_ms <= limit.ms:
-            finished[candidate] = model
-            ledger.say()
+            self._offer(candidate, model)
         else:
-            smaller = space.shrink(candidate.architecture, limit.target / model.latency_ms)
-            add(smaller, candidate.architecture, "shrunk to the latency limit")
+            smaller = self._space.shrink(candidate.architecture, limit.target / model.latency_ms)
+            self._add(smaller, candidate.architecture, "shrunk to the latency limit")
             reason = f"its file is over the latency limit of {limit.ms:g} ms"
-            ledger.record(candidate, "pruned", reason, final_score=model.score)
-        # Training's scale jitter prepares a model for a somewhat smaller input, so spare time can fill a thin front.
-        if not queue and (latencies := {each.architecture: each.latency_ms for each in _front(finished)}):
+            ledger.record(candidate, "pruned", reason, final_score=model.assessment.merit)
+
+    def _offer(self, candidate: Candidate, model: Finished) -> None:
+        self.offers.append(Offer(candidate, Point(model.latency_ms, model.assessment.merit), model))
+        self._ledger.say()
+
+    def _add(self, architecture: Architecture | None, parent: Architecture | None, why: str) -> None:
+        if architecture and architecture not in self._seen and (self._ledger.has_room or not self.offers):
+            self._seen.add(architecture)
+            self._means.workshop.attach(architecture, parent)
+            self._queue.insert(0, self._ledger.open(architecture, parent))
+            self._ledger.record(self._queue[0], "started", why)
+
+    def _widen(self) -> None:
+        """Scale jitter prepares a model for a somewhat smaller input, so spare time can fill a thin front."""
+        if latencies := {each.candidate.architecture: each.point.cost for each in self.front if each in self.offers}:
             thin = len(latencies) < _LEAST_FRONT or max(latencies.values()) < SPAN * min(latencies.values())
-            if thin and clock.remaining > seconds_each + 1 and (gap := fill_gap(latencies, space, seen)):
-                add(gap.architecture, gap.parent, "added to widen the front")
-    if not finished:
-        ledger.require_live()
-        raise NetwrightError("No model could be delivered.")
-    front = _front(finished)
-    for candidate, model in finished.items():
-        if candidate not in front:
-            ledger.record(
-                candidate,
-                "pruned",
-                "an exported model is as fast and as accurate, or far more accurate",
-                final_score=model.score,
-            )
-    return {candidate: finished[candidate] for candidate in front}
+            time = self._remaining > self._seconds_each + 1
+            if thin and time and (gap := fill_gap(latencies, self._space, self._seen)):
+                self._add(gap.architecture, gap.parent, "added to widen the front")
 
-
-def _front(finished: dict[Candidate, Finished]) -> list[Candidate]:
-    points = {candidate: Point(model.latency_ms, model.score) for candidate, model in finished.items()}
-    floor = _USELESS * max((point.score for point in points.values()), default=0)
-    ranked = zip(points, ranks(list(points.values())), strict=True)
-    front = [candidate for candidate, rank in ranked if rank == 0 and points[candidate].score >= floor]
-    return sorted(front, key=points.__getitem__)
-
-
-def _large_images(architecture: Architecture, statistics: Statistics) -> LargeImages | None:
-    if architecture.tiling or architecture.whole:
-        return None
-    side = max(fitted_size(frame(statistics.image_side, statistics.aspect), architecture.size))
-    return LargeImages(
-        least_side=2 * statistics.largest_side,
-        tiling=Sizer(statistics, tiled=True).tiling(side, architecture.size),
-        object_sides=(0.7 * statistics.small * side, 1.4 * statistics.large * side),
-    )
-
-
-def write_front(
-    folder: Path,
-    front: dict[Candidate, Finished],
-    dataset: Dataset,
-    statistics: Statistics,
-    metric: str,
-    lab: Lab,
-    ledger: Ledger,
-    clock: Clock,
-) -> None:
-    """front.json comes last, so a run that has one is whole."""
-    entries: list[Entry] = []
-    named = dataset.task != "embed"  # an embedder has no use for the names of those whom it was trained on
-    for candidate, model in front.items():
-        architecture = candidate.architecture
-        name = f"{architecture.backbone.family}-{max(architecture.size)}-t{candidate.number}"
-        home = folder / MODELS / name
-        home.mkdir(parents=True)
-        (home / GRAPH).write_bytes(model.graph)
-        (home / WEIGHTS).write_bytes(model.weights)
-        Card(
-            task=dataset.task,
-            architecture=architecture,
-            classes=dataset.classes if named else (),
-            class_ids=dataset.class_ids if named else (),
-            void=dataset.void,
-            input_size=architecture.size,
-            resize=Resize(
-                rule="centre-crop" if architecture.transform else "stretch" if architecture.whole else "letterbox",
-                pixel_range=dataset.pixel_range,
-            ),
-            thresholds=model.thresholds if isinstance(model.thresholds, Thresholds) else None,
-            matching=model.thresholds if isinstance(model.thresholds, Matching) else None,
-            large_images=_large_images(architecture, statistics),
-            metric=metric,
-            score=lab.reported(model.score),
-            validation_images=len(lab.validation),
-            latency=describe_latency(model.latency_ms, lab.timing_threads, tiled=bool(architecture.tiling)),
-            params=model.params,
-            macs=model.macs,
-        ).write(home / CARD)
-        figures = {
-            "score": lab.reported(model.score),
-            "latency_ms": model.latency_ms,
-            "params": model.params,
-            "macs": model.macs,
-        }
-        entries.append(
-            Entry.model_validate({"name": name, "path": f"{MODELS}/{name}", "summary": architecture.summary} | figures)
-        )
-        ledger.record(candidate, "delivered", f"on the front as {name}", final_score=model.score)
-    merits = [model.score for model in front.values()]
-    enough = max(_AS_GOOD * merits[-1], 1 - _AS_WRONG * (1 - merits[-1]) if dataset.task in WHOLE_TASKS else 0)
-    recommended = next(entry for entry, merit in zip(entries, merits, strict=True) if merit >= enough)
-    Front(
-        task=dataset.task,
-        metric=metric,
-        recommended=recommended.name,
-        models=tuple(entries),
-        budget_seconds=clock.budget,
-        seconds=clock.breakdown(),
-    ).write(folder / FRONT)
+    def _quantise(self) -> None:
+        """The slowest model gains most. Once one gains nothing, the faster ones are not tried."""
+        ledger = self._ledger
+        for offer in reversed(self.front):
+            if isinstance(offer.model, Entry) or self._remaining < self._seconds_each + _INT8_SECONDS:
+                continue
+            architecture = offer.candidate.architecture
+            twin = ledger.open(architecture, architecture, quantised=True)
+            ledger.record(twin, "started", f"trial {offer.candidate.number} in int8")
+            try:
+                twin.latency_ms, model = self._lab.quantise(architecture, offer.model)
+            except CandidateError as error:
+                ledger.record(twin, "failed", str(error))
+                continue
+            if model is None:
+                ledger.record(twin, "pruned", "int8 is not faster here")
+                return
+            self._offer(twin, model)

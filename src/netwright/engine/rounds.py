@@ -14,6 +14,7 @@ from netwright.engine.procedure import Procedure
 from netwright.engine.promotion import Verdicts, by_family, by_pareto_rank
 from netwright.spaces.base import Space
 from netwright.strategies.base import Proposal
+from netwright.training.trainer import Schedule
 
 _SEED_SHARE, _MOST_SEED_SHARE = 0.04, 0.15  # of the schedule, for each family and for all
 _FLIP_TEST_SHARE = 0.15  # of the schedule, before which scores say too little about flips
@@ -21,20 +22,26 @@ _LEADER_SHARE = 0.35  # of the steps
 
 
 class SharedRounds(Procedure[Space]):
+    def _final_schedule(self) -> Schedule:
+        return self._schedule
+
     def _explore(self, seeds: Mapping[Architecture, float]) -> None:
-        ledger, plan = self._ledger, self._plan
-        ledger.stage = "backbone"
-        for architecture, latency in seeds.items():
-            if ledger.has_room:
-                self._admit(Proposal(architecture), "a first guess from the data", latency=latency)
+        ledger, plan, position = self._ledger, self._plan, self._position
         done = min(_SEED_SHARE * len(seeds), _MOST_SEED_SHARE) if self._space.stages else _FLIP_TEST_SHARE
-        self._round(done, lambda live: by_family(live, plan.families), leader_share=None)
-        rounds = plan.rounds(
-            self._space.stages, done, self._clock.remaining, self._scoring_seconds + self._timing_seconds / 2
-        )
-        self._strategy = self._means.make_strategy(min(len(rounds) * plan.newcomers, ledger.room))
-        self._tell(dict.fromkeys(ledger.live, True))
-        for ledger.stage, end in rounds:
+        if position.round == 0:
+            position.stage = "backbone"
+            for architecture, latency in seeds.items():
+                if ledger.has_room and architecture not in ledger.tried:
+                    self._admit(Proposal(architecture), "a first guess from the data", latency=latency)
+            self._round(done, lambda live: by_family(live, plan.families), leader_share=None)
+        if position.rounds is None:
+            start = done if position.round == 1 else self._schedule.progress(time.monotonic())  # the budget has grown
+            seconds_each = position.scoring_seconds / self._workshop.width + position.timing_seconds / 2
+            position.rounds = plan.rounds(self._space.stages, start, self._clock.remaining, seconds_each)
+            self._advisor.renew(min(len(position.rounds) * plan.newcomers, ledger.room))
+            self._tell(dict.fromkeys(ledger.live, True))
+        for stage, end in position.rounds:
+            position.stage = stage
             if self._schedule.progress(time.monotonic()) < end:  # a slow round may have used this one's time
                 self._recruit()
                 self._round(end, self._promote, _LEADER_SHARE)
@@ -42,15 +49,15 @@ class SharedRounds(Procedure[Space]):
     def _round(self, end: float, decide: Callable[[Sequence[Candidate]], Verdicts], leader_share: float | None) -> None:
         ledger = self._ledger
         self._train(self._schedule, end, leader_share)
-        self._score(list(ledger.live))
-        ledger.require_live()
-        verdicts = decide(ledger.live)
-        self._tell({candidate: kept for candidate, (kept, _) in verdicts.items()})
-        for candidate, (kept, reason) in verdicts.items():
-            ledger.record(candidate, "promoted" if kept else "pruned", reason, proxy_score=candidate.score)
-        if end >= _FLIP_TEST_SHARE:
-            self._test_flips()
-        ledger.round += 1
+        self._score_live()
+        with ledger.together():
+            verdicts = decide(ledger.live)
+            self._tell({candidate: kept for candidate, (kept, _) in verdicts.items()})
+            for candidate, (kept, reason) in verdicts.items():
+                ledger.record(candidate, "promoted" if kept else "pruned", reason, proxy_score=candidate.score)
+            if end >= _FLIP_TEST_SHARE:
+                self._test_flips()
+            self._position.round += 1
 
     def _promote(self, live: Sequence[Candidate]) -> Verdicts:
         return by_pareto_rank(live, self._plan.survivors, self._leader(), self._schedule.progress(time.monotonic()))
@@ -63,7 +70,8 @@ class SharedRounds(Procedure[Space]):
         for _ in range(50 * places):
             if len(ledger.live) >= places or attempts <= 0 or not ledger.has_room:
                 break
-            proposal = self._strategy.ask(ledger.stage)
+            proposal = self._advisor.ask(self._position.stage)
             if proposal.architecture not in ledger.tried:
                 attempts -= 1
-                self._consider(proposal, f"proposed in the {ledger.stage} stage")
+                self._consider(proposal, f"proposed in the {self._position.stage} stage")
+                ledger.say()

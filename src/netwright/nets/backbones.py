@@ -8,7 +8,7 @@ from typing import Any
 
 import timm
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load
 from torch import Tensor, nn
 
 from netwright.core.errors import InputError
@@ -56,7 +56,7 @@ class Donor:
     def __init__(self, family: str, weights: Path | None) -> None:
         model: Any = timm.create_model(FAMILIES[family].timm_name).eval()
         if weights:
-            model.load_state_dict(load_file(weights))
+            model.load_state_dict(load(weights.read_bytes()))
         if hasattr(model, "conv_stem"):
             modules = [model.conv_stem, model.bn1, *(block for stage in model.blocks[:-1] for block in stage)]
         else:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from netwright.core.architecture import Architecture
+from netwright.core.errors import InputError
 from netwright.core.images import PADDING
 from netwright.core.parts import CodedBackbone, SpineBackbone, TimmBackbone, TrellisBackbone
 from netwright.core.whole import PlainBackbone
@@ -23,6 +24,7 @@ from netwright.nets.mask_head import AsppDecoder, PixelClassifier
 from netwright.nets.plain import PlainNet
 from netwright.nets.pyramid import Pyramid
 from netwright.nets.regions import Regions
+from netwright.nets.remap import remap
 from netwright.nets.retina import Retina
 from netwright.nets.seeding import seeded
 from netwright.nets.spine import Endpoints, PermutedNeck, SpineNet
@@ -47,7 +49,9 @@ _HEADS: dict[str, Callable[..., nn.Module]] = {
     "class": Classifier,
     "embed": Embedder,
 }
+IDENTITIES = "head.identities"  # an embedder's loss, with its class vectors
 _LARGE_INPUT = 500_000  # pixels, from which shapes alone are quicker to follow than values
+_MOST_PARAMETERS = 1_000_000_000
 _SPREAD = 58  # with PADDING, close to ImageNet's mean and deviation in every channel
 
 
@@ -69,17 +73,28 @@ class Network(nn.Module):
 
 
 class Builder:
-    """Families that `weights` names start from those files, and the others from random weights."""
+    """Families that `weights` names start from those files, and the others from random weights. `start` has tensors
+    that take the place of both."""
 
-    def __init__(self, classes: int, weights: Mapping[str, Path] | None = None, seed: int = 0) -> None:
-        self.classes, self._weights, self._seed = classes, weights or {}, seed
+    def __init__(
+        self,
+        classes: int,
+        weights: Mapping[str, Path] | None = None,
+        seed: int = 0,
+        start: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        self.classes, self._weights, self._seed, self._start = classes, weights or {}, seed, start or {}
         self._donors: dict[tuple[str, Path | None], Donor] = {}
 
     def build(self, architecture: Architecture) -> Network:
         with seeded(self._seed):
             backbone = self._backbone(architecture.backbone)
-            if architecture.whole and (source := architecture.backbone.source) in self._weights:
-                backbone.pace = FAMILIES[str(source)].whole_pace
+            if (
+                architecture.whole
+                and (source := architecture.backbone.source)
+                and (source in self._weights or self._start)
+            ):
+                backbone.pace = FAMILIES[source].whole_pace
             if architecture.operator:
                 decouple(backbone, **dict(architecture.operator))
         with seeded(self._seed):
@@ -87,7 +102,9 @@ class Builder:
             neck = _NECKS[spec.kind](spec, backbone.strides, backbone.channels)
             levels, width = spec.levels or backbone.strides[-1:], spec.width or backbone.channels[-1]
             head = _HEADS[architecture.head.kind](architecture.head, levels, width, self.classes)
-        return Network(architecture, backbone, neck, head).eval()
+        network = Network(architecture, backbone, neck, head).eval()
+        remap(network, self._start)
+        return network
 
     def _backbone(
         self, spec: TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone | PlainBackbone
@@ -103,7 +120,7 @@ class Builder:
         if spec.kind == "coded":
             backbone = CodedNet(spec)
             if weights:
-                backbone.inherit(load_file(weights))
+                backbone.inherit(load(weights.read_bytes()))
         else:
             if (spec.family, weights) not in self._donors:
                 self._donors[spec.family, weights] = Donor(spec.family, weights)
@@ -113,9 +130,19 @@ class Builder:
         return backbone
 
 
+def require_buildable(architecture: Architecture, classes: int) -> None:
+    """Counts parameters without making them."""
+    with torch.device("meta"):
+        count = sum(each.numel() for each in Builder(classes).build(architecture).parameters())
+    if count > _MOST_PARAMETERS:
+        raise InputError(
+            f"With {classes:,} classes the network has {count:,} parameters, and the limit is {_MOST_PARAMETERS:,}."
+        )
+
+
 def count_params(network: Network) -> int:
     """An embedder's class vectors are not delivered, and do not count."""
-    return sum(each.numel() for name, each in network.named_parameters() if not name.startswith("head.identities"))
+    return sum(each.numel() for name, each in network.named_parameters() if not name.startswith(IDENTITIES))
 
 
 @torch.no_grad()

@@ -12,7 +12,22 @@ def suppress(boxes: Tensor, scores: Tensor, *, cap: int, overlap: float, floor: 
 
     Each image and class keeps up to `cap` boxes with scores above `floor` and IoUs of at most `overlap`.
     """
+    if torch.compiler.is_exporting():
+        return _at_once(boxes, scores, cap, overlap, floor)
     return _Suppress.apply(boxes, scores, cap, overlap, floor)
+
+
+def _at_once(boxes: Tensor, scores: Tensor, cap: int, overlap: float, floor: float) -> Tensor:
+    """For torch.export, which cannot follow a loop over what was found. Each group's boxes are moved clear of the
+    others', which makes it slower."""
+    candidates = (scores > floor).nonzero()
+    image, label, cell = candidates.unbind(1)
+    group, span = image * scores.shape[1] + label, boxes.max() - boxes.min() + 1
+    order = torchvision.ops.nms(
+        boxes[image, cell].double() + group[:, None] * span.double(), scores[image, label, cell].double(), overlap
+    )
+    members = group[order, None] == torch.arange(scores.shape[0] * scores.shape[1])
+    return candidates[order[(members.cumsum(0) * members).sum(1) <= cap]]
 
 
 class _Suppress(torch.autograd.Function):

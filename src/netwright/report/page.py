@@ -1,73 +1,77 @@
-"""report.html: one page that needs no network and no script."""
+"""report.html: one page that needs no network. It is a view of the store, so it can be written at any time."""
 
-import math
+import shlex
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from netwright.core.files import write_text
-from netwright.runs.folder import METRIC_NAMES, REPORT, open_run
+from netwright.report.chart import Axis
+from netwright.report.diagrams import diagrams
+from netwright.runs.evidence import Evidence
+from netwright.runs.folder import FRONT, METRIC_NAMES, REPORT, Entry, open_run
 from netwright.runs.store import Store
 from netwright.runtime.card import CARD, Card
 
-_MOST_NOTES = 200
-
-
-@dataclass(frozen=True)
-class Axis:
-    """Maps values to a stretch of the chart, and knows its ticks."""
-
-    low: float
-    high: float
-    start: float
-    end: float
-    log: bool = False
-
-    def __call__(self, value: float) -> float:
-        low, high, value = (math.log(each) if self.log else each for each in (self.low, self.high, value))
-        return round(self.start + (value - low) / (high - low) * (self.end - self.start), 1)
-
-    @property
-    def ticks(self) -> list[float]:
-        logs = (digit * 10.0**power for power in range(-3, 6) for digit in (1, 2, 3, 5, 7))
-        step = next(
-            each
-            for each in (digit * 10.0**power for power in range(-2, 9) for digit in (1, 2, 5))
-            if self.high - self.low < 12 * each
-        )
-        steps = (i * step for i in range(max(0, math.ceil(self.low / step)), math.floor(self.high / step) + 1))
-        return [tick for tick in (logs if self.log else steps) if self.low <= tick <= self.high]
+_MOST_NOTES, _MOST_CLASSES = 200, 200
+_CLASS_FIGURES = {"detect": "AP", "segment": "IoU", "classify": "recall", "embed": "recall@1"}
 
 
 def write_report(folder: Path) -> None:
-    run, store = open_run(folder), Store(folder)
-    facts, trials = store.facts(), store.trials()
+    store, run = Store(folder), open_run(folder) if (folder / FRONT).exists() else None
+    trials, position, limit = store.trials(), store.fact("position", {}), store.fact("max_latency_ms")
+    models = [_model(entry, store) for entry in (run.models if run else ())]
     others = [
-        (trial, latency, score)
+        (trial, trial.latest("latency_ms"), trial.latest("final_score") or trial.latest("proxy_score"))
         for trial in trials
-        if trial.state != "delivered"
-        and (latency := trial.latest("latency_ms"))
-        and (score := trial.latest("final_score") or trial.latest("proxy_score")) is not None
+        if trial.state != "delivered" or not run
     ]
-    latencies = [model.latency_ms for model in run.models] + [latency for _, latency, _ in others]
-    scores = [model.score for model in run.models] + [score for *_, score in others]
-    margin = 0.03 * max(1, *scores)
-    limit = facts["max_latency_ms"]
+    latencies = [each["entry"].latency_ms for each in models] + [ms for _, ms, _ in others if ms]
+    scores = [end for each in models for end in each["interval"] or ()] + [each["entry"].score for each in models]
+    notes = store.fact("notes", [])
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("netwright.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = environment.get_template("page.html").render(
         run=run,
-        metric=METRIC_NAMES[run.metric],
-        facts=facts,
+        going=not position.get("finished", run is not None),
+        title=store.fact("data", folder.resolve().name),
+        metric=METRIC_NAMES[run.metric if run else store.fact("metric", "ap")],
+        class_figure=_CLASS_FIGURES[run.task] if run else "",
+        models=models,
         trials=trials,
         others=others,
-        card=Card.read(run.recommended.path / CARD),
-        x=Axis(min(latencies) / 1.2, max(*latencies, limit or 0) * 1.2, 50, 690, log=True),
-        y=Axis(min(scores) - margin, max(scores) + margin, 300, 10),
-        note_counts=Counter(note["kind"] for note in facts["notes"]),
+        limit=limit,
+        x=Axis.across([*latencies, *[limit] * bool(limit)] or [1]),
+        y=Axis.up(scores + [score for *_, score in others if score is not None] or [0, 1]),
+        seconds=run.seconds if run and run.finished else position.get("seconds", {}),
+        moved=position.get("slowdown", 1) != 1,
+        notice=store.fact("notice"),
+        images=store.fact("images", {}),
+        notes=notes,
+        note_counts=Counter(note["kind"] for note in notes),
         most_notes=_MOST_NOTES,
+        most_classes=_MOST_CLASSES,
     )
-    write_text(folder / REPORT, page)
+    write_text(folder / REPORT, page.encode(errors="replace").decode())
+
+
+def _model(entry: Entry, store: Store) -> dict[str, Any]:
+    card, evidence = Card.read(entry.path / CARD), Evidence.of(store, entry.name)
+    path = f"./{entry.path}" if str(entry.path).startswith("-") else str(entry.path)
+    runtime = "openvino" if "OpenVINO" in card.latency.runtime else "cuda" if "CUDA" in card.latency.runtime else ""
+    option, argument = (f" --runtime {runtime}", f", runtime={runtime!r}") if runtime else ("", "")
+    return {
+        "entry": entry,
+        "card": card,
+        "evidence": evidence,
+        "interval": evidence and evidence.interval,
+        "classes": sorted(evidence.classes.items(), key=lambda item: item[1]) if evidence else [],
+        "diagrams": diagrams(card.architecture),
+        "lines": (
+            f"netwright predict {shlex.quote(path)} IMAGES{option}",
+            f"import netwright\n\nmodel = netwright.load({path!r}{argument})\nfound = model.predict('image.jpg')",
+        ),
+    }

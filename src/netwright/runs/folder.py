@@ -1,5 +1,6 @@
 """A run folder, and its front.json."""
 
+import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,8 @@ from netwright.core.folders import STORE
 from netwright.runs.store import Store, Trial
 from netwright.runtime.card import CARD
 
-FRONT, MODELS, REPORT = "front.json", "models", "report.html"
+FRONT, MODELS, REPORT, CHECKPOINT, LOCK = "front.json", "models", "report.html", "checkpoint", ".lock"
+DEMO_DATA, STAGED = "data", f"{CHECKPOINT}/staged"
 METRIC_NAMES = {"ap": "AP", "count_mae": "count MAE", "miou": "mIoU", "accuracy": "accuracy", "recall_at_1": "recall@1"}
 
 
@@ -25,6 +27,8 @@ class Entry(Value):
     params: int
     macs: int
     summary: str
+    precision: str = "float32"
+    predicted: bool = False  # whether the latency is a profile's prediction for another machine
 
     @field_serializer("path")
     def _with_slashes(self, path: Path) -> str:
@@ -36,6 +40,8 @@ class Front(Value):
     task: str
     metric: str
     recommended: str
+    reason: str = "It is the fastest within 1% of the best score."  # for recommending it
+    finished: bool = True  # if not, these are the best models at an interruption
     models: tuple[Entry, ...]  # fastest first
     budget_seconds: float
     seconds: dict[str, float]  # where the wall time went
@@ -61,6 +67,8 @@ class Run:
     models: list[Entry]
     recommended: Entry
     seconds: dict[str, float]
+    reason: str
+    finished: bool
 
     @property
     def trials(self) -> list[Trial]:
@@ -69,15 +77,24 @@ class Run:
     @property
     def order(self) -> OrderCount | None:
         """None where the partial order played no part."""
-        counts = Store(self.path).facts().get("order", {})
+        counts = Store(self.path).fact("order", {})
         return OrderCount(**counts) if any(counts.values()) else None
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM has stopped a run. `run` has its best models so far, if there are any."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.run = open_run(folder) if (folder / FRONT).exists() else None
+
+
 def open_run(path: str | os.PathLike[str]) -> Run:
-    """Open a finished run."""
+    """Open a run that has delivered models."""
     folder = Path(path)
+    require_contained(folder)
     if not (folder / FRONT).exists() and (folder / STORE).exists():
-        raise InputError(f"{folder} holds a run that has not finished, so it has no models.")
+        raise InputError(f"{folder} holds a run that has not finished, so it has no models. See netwright resume.")
     front = Front.read(folder / FRONT)
     models = [entry.replace(path=folder / entry.path) for entry in front.models]
     if outside := [entry for entry in models if not entry.path.resolve().is_relative_to(folder.resolve())]:
@@ -85,7 +102,7 @@ def open_run(path: str | os.PathLike[str]) -> Run:
     recommended = next((entry for entry in models if entry.name == front.recommended), None)
     if recommended is None:
         raise InputError(f"{folder / FRONT}: the recommended model {front.recommended!r} is not among the models.")
-    return Run(folder, front.task, front.metric, models, recommended, front.seconds)
+    return Run(folder, front.task, front.metric, models, recommended, front.seconds, front.reason, front.finished)
 
 
 def model_folder(path: str | os.PathLike[str]) -> Path:
@@ -99,20 +116,21 @@ def model_folder(path: str | os.PathLike[str]) -> Path:
     raise InputError(f"{folder} {cause}.")
 
 
-def require_unused(folder: Path) -> None:
-    if (folder / FRONT).exists() or (folder / STORE).exists():
-        raise InputError(f"{folder} already holds a run. Choose another --out, or delete it first.")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an empty folder. Choose another --out.")
+def unveil(store: Store) -> None:
+    """Make the folder show the front that its store has. Doing so twice does no harm."""
+    if front := store.value("front", Front):
+        (store.folder / MODELS).mkdir(exist_ok=True)
+        for staged in list((store.folder / STAGED).glob("*")):
+            if any(entry.name == staged.name for entry in front.models):
+                staged.rename(store.folder / MODELS / staged.name)
+        front.write(store.folder / FRONT)
 
 
-def claim(folder: Path) -> Store:
-    """Start a run in `folder`. Of two processes that try at once, one fails."""
-    require_unused(folder)
-    store = Store(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        store.create()
-    except OSError as error:
-        raise InputError(f"Cannot start a run in {folder}: {error.strerror}. Choose another --out.") from None
-    return store
+def require_contained(folder: Path) -> None:
+    """Refuse a run whose own files are links to somewhere else."""
+    home = folder.resolve()
+    tops = [folder / name for name in (FRONT, MODELS, REPORT, CHECKPOINT, LOCK, STORE, f"{STORE}-journal")]
+    within = (path for top in (MODELS, CHECKPOINT) for path in (folder / top).rglob("*"))
+    for path in itertools.chain(tops, within):
+        if not Path(os.path.realpath(path)).is_relative_to(home):
+            raise InputError(f"{path} is a link that leads outside the run. Put the file itself in its place.")

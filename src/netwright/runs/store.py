@@ -1,15 +1,21 @@
-"""run.sqlite: a log of what happened to each trial, written as it happens. Reports are views of it."""
+"""run.sqlite: a log of what happened to each trial, and all else that resuming and reporting need but the weights."""
 
 import json
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from netwright.core.architecture import Architecture
+from netwright.core.errors import InputError, first_problem
+from netwright.core.files import partial_name
 from netwright.core.folders import STORE
 
+INT8 = "int8"  # the stage of a trial that is another one's quantised version
+Model = TypeVar("Model", bound=BaseModel)
 State = Literal["started", "promoted", "pruned", "failed", "delivered"]
 
 _SCHEMA = """
@@ -21,6 +27,8 @@ CREATE TABLE events (
     state TEXT NOT NULL, reason TEXT NOT NULL, steps INTEGER NOT NULL,
     latency_ms REAL, proxy_score REAL, final_score REAL
 );
+CREATE TABLE standings (trial INTEGER PRIMARY KEY REFERENCES trials, latency_ms REAL NOT NULL, merit REAL);
+CREATE TABLE calls (call TEXT NOT NULL);
 """
 
 
@@ -52,32 +60,64 @@ class Trial:
     def reason(self) -> str:
         return self.events[-1].reason
 
+    @property
+    def summary(self) -> str:
+        return self.architecture.summary + f", {INT8}" * (self.stage == INT8)
+
     def latest(self, field: Literal["latency_ms", "proxy_score", "final_score"]) -> float | None:
         return next((value for event in reversed(self.events) if (value := getattr(event, field)) is not None), None)
 
 
 class Store:
-    """Each call opens the file and commits, so the store is whole and readable at any moment."""
+    """Changes wait for `commit`, which saves all of them or none. So the file is whole and readable at any moment."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / STORE
+        self.folder, self._path = folder, folder / STORE
+        self._waiting: list[tuple[str, tuple[object, ...]]] = []
 
     def create(self) -> None:
-        self._path.touch(exist_ok=False)
-        with closing(sqlite3.connect(self._path)) as database:
-            database.executescript(_SCHEMA)
+        """The file appears with the waiting changes in it."""
+        partial = partial_name(self._path)
+        for stale in self.folder.glob(f"{partial.name}*"):
+            stale.unlink()
+        partial.touch()
+        self._commit(partial, _SCHEMA)
+        partial.replace(self._path)
 
     def set_facts(self, **facts: object) -> None:
-        self._write("REPLACE INTO facts VALUES (?, ?)", *((name, json.dumps(value)) for name, value in facts.items()))
+        self._waiting += [("REPLACE INTO facts VALUES (?, ?)", (name, _json(value))) for name, value in facts.items()]
 
     def add_trial(self, number: int, architecture: Architecture, parent: int | None, stage: str) -> None:
-        self._write("INSERT INTO trials VALUES (?, ?, ?, ?)", (number, architecture.model_dump_json(), parent, stage))
+        row = number, architecture.model_dump_json(), parent, stage
+        self._waiting.append(("REPLACE INTO trials VALUES (?, ?, ?, ?)", row))
 
     def add_event(self, trial: int, event: Event) -> None:
-        self._write("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (trial, *vars(event).values()))
+        self._waiting.append(("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (trial, *vars(event).values())))
 
-    def facts(self) -> dict[str, Any]:
-        return {name: json.loads(value) for name, value in self._read("SELECT * FROM facts")}
+    def set_standing(self, trial: int, latency_ms: float, merit: float | None) -> None:
+        self._waiting.append(("REPLACE INTO standings VALUES (?, ?, ?)", (trial, latency_ms, merit)))
+
+    def add_call(self, *call: object) -> None:
+        """One to the strategy."""
+        self._waiting.append(("INSERT INTO calls VALUES (?)", (_json(call),)))
+
+    def commit(self) -> None:
+        self._commit(self._path)
+
+    def forget(self) -> None:
+        """Drop the waiting changes."""
+        self._waiting.clear()
+
+    def fact(self, name: str, default: Any = None) -> Any:
+        rows = self._read("SELECT value FROM facts WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else default
+
+    def value(self, name: str, kind: type[Model]) -> Model | None:
+        """A fact of a known shape."""
+        try:
+            return None if (fact := self.fact(name)) is None else kind.model_validate(fact)
+        except ValidationError as error:
+            raise InputError(f"{self._path} is damaged: {name}: {first_problem(error)}") from None
 
     def trials(self) -> list[Trial]:
         events: dict[int, list[Event]] = {}
@@ -89,10 +129,34 @@ class Store:
             if number in events
         ]
 
-    def _write(self, statement: str, *rows: tuple[object, ...]) -> None:
-        with closing(sqlite3.connect(self._path)) as database, database:
-            database.executemany(statement, rows)
+    def standings(self) -> dict[int, tuple[float, float | None]]:
+        return {trial: (latency, merit) for trial, latency, merit in self._read("SELECT * FROM standings")}
 
-    def _read(self, query: str) -> list[Any]:
-        with closing(sqlite3.connect(f"{self._path.resolve().as_uri()}?mode=ro", uri=True)) as database:
-            return database.execute(query).fetchall()
+    def calls(self) -> list[list[Any]]:
+        return [json.loads(call) for (call,) in self._read("SELECT call FROM calls ORDER BY rowid")]
+
+    def _commit(self, path: Path, script: str = "") -> None:
+        try:
+            with closing(_connect(path)) as database, database:
+                database.executescript(script)
+                for change in self._waiting:
+                    database.execute(*change)
+        except sqlite3.OperationalError as error:
+            raise OSError(None, str(error), str(self._path)) from None
+        self.forget()
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        try:
+            with closing(_connect(self._path)) as database:
+                return database.execute(query, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{self._path} is missing or damaged ({error}). Copy the whole run again.") from None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    """A reader needs to write too, to undo a commit that was cut short. A read-only file still opens."""
+    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=60)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, default=lambda each: each.model_dump())

@@ -51,6 +51,7 @@ class Latency(Value):
     threads: int
     precision: str = "float32"
     covers: str = "one image, from uint8 pixels at the input size to final outputs"
+    predicted: bool = False  # from a profile of that hardware
 
 
 class Card(Value):

@@ -52,6 +52,13 @@ class Detections:
         keep = self.scores >= min_score
         return type(self)(self.boxes[keep], self.scores[keep], self.indices[keep], self.classes, self.class_ids)
 
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, whose `class_id` holds `indices`."""
+        import supervision
+
+        names: dict[str, Any] = {"class_name": np.array(self.labels, str)}
+        return supervision.Detections(self.boxes, confidence=self.scores, class_id=self.indices, data=names)
+
     def to_dict(self) -> dict[str, Any]:
         rows = zip(self.boxes.astype(float).round(3).tolist(), self.scores.tolist(), self.indices.tolist(), strict=True)
         found = [

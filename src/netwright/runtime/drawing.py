@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from netwright.core.images import VOID
 from netwright.runtime.detections import Detections
 from netwright.runtime.segmentation import Segmentation
 from netwright.runtime.whole import Classification
@@ -31,7 +32,8 @@ def draw(image: Image.Image, found: Detections) -> Image.Image:
         colour = _colour(i if crowded and one_class else index)
         pen.rectangle(box, outline=colour, width=width)
         if not crowded:
-            _caption(pen, font, box[0], box[1], f"{found.classes[index]} {found.scores[i]:.2f}", colour)
+            score = "" if np.isnan(found.scores[i]) else f" {found.scores[i]:.2f}"  # a label has none
+            _caption(pen, font, box[0], box[1], f"{found.classes[index]}{score}", colour)
     if crowded:
         counts = Counter(found.indices.tolist()).most_common()
         _legend(picture, [(f"{n} {found.classes[i]}", (255, 255, 255) if one_class else _colour(i)) for i, n in counts])
@@ -65,16 +67,20 @@ def draw_mask(image: Image.Image, found: Segmentation) -> Image.Image:
     if found.classes[0].strip("_").lower() == "background":
         picture.paste(image, mask=Image.fromarray(found.mask == 0))
     shares = sorted(enumerate(found.pixels.items()), key=lambda item: -item[1][1])
+    picture.paste(image, mask=Image.fromarray(found.mask == VOID))
     if min(image.size) >= _LEAST_LEGEND_SIDE:
         _legend(picture, [(name, _colour(index)) for index, (name, count) in shares if count])
     return picture
 
 
-def draw_label(image: Image.Image, found: Classification) -> Image.Image:
+def draw_label(image: Image.Image, found: Classification | str) -> Image.Image:
     """A thumbnail is enlarged until its caption fits."""
     factor = -(-_LEAST_LEGEND_SIDE // max(image.size))
     picture = image.resize((factor * image.width, factor * image.height), Image.Resampling.NEAREST)
-    _legend(picture, [(f"{found.label} {found.score:.2f}", _colour(int(found.scores.argmax())))])
+    if isinstance(found, str):
+        _legend(picture, [(found, (255, 255, 255))])
+    else:
+        _legend(picture, [(f"{found.label} {found.score:.2f}", _colour(int(found.scores.argmax())))])
     return picture
 
 

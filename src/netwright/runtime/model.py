@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, overload
@@ -20,7 +20,7 @@ from netwright.runtime.detections import Detections
 from netwright.runtime.scale import certainty, probes
 from netwright.runtime.seams import join
 from netwright.runtime.segmentation import Segmentation, join_masks
-from netwright.runtime.session import INPUT, open_session, usable_cores
+from netwright.runtime.session import open_graph, usable_cores
 from netwright.runtime.tiles import Layout, Tile
 from netwright.runtime.whole import Classification, Embedding
 
@@ -35,7 +35,9 @@ class _Prepared(NamedTuple):
 
 
 class Model:
-    def __init__(self, path: Path, *, threads: int | None = None, tiles: str = "auto") -> None:
+    def __init__(
+        self, path: Path, *, threads: int | None = None, tiles: str = "auto", runtime: str = "onnxruntime"
+    ) -> None:
         self.path = path
         self.card = Card.read(path / CARD)
         self._tiles = TILES[choose("--tiles", tiles, TILES)]
@@ -47,8 +49,8 @@ class Model:
             raise InputError(f"{path / CARD} does not record the scale of its training images, which --tiles on needs.")
         self._threads = threads or min(self.card.latency.threads, usable_cores())
         try:
-            self._session = open_session(path / GRAPH, self._threads)
-        except (failures.NoSuchFile, failures.InvalidProtobuf, failures.InvalidArgument, failures.Fail):
+            self._graph = open_graph(path / GRAPH, self._threads, runtime)
+        except (failures.NoSuchFile, failures.InvalidProtobuf, failures.InvalidArgument, failures.Fail, RuntimeError):
             raise InputError(f"{path / GRAPH} is missing or damaged. Copy the whole model folder again.") from None
 
     @property
@@ -146,5 +148,5 @@ class Model:
     def _detect(self, pixels: Pixels, tile: Tile) -> Detections:
         return Detections.from_outputs(self._infer(pixels), 0, tile.size, self.classes, self.card.class_ids)
 
-    def _infer(self, pixels: Pixels) -> list[NDArray[Any]]:
-        return self._session.run(None, {INPUT: pixels[None]})
+    def _infer(self, pixels: Pixels) -> Sequence[NDArray[Any]]:
+        return self._graph(pixels[None])

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from PIL import Image
 
+from netwright.core.architecture import Architecture
 from netwright.core.images import Pixels, Size, padded
 from netwright.core.parts import Tiling, working_size
 
@@ -47,3 +49,10 @@ def _spans(extent: int, side: int, overlap: int) -> list[tuple[int, int, int, in
     starts = [round(i * (extent - side) / max(1, count - 1)) for i in range(count)]
     borders = [0, *((first + side + second) // 2 for first, second in itertools.pairwise(starts)), extent]
     return [(start, min(start + side, extent), *borders[i : i + 2]) for i, start in enumerate(starts)]  # type: ignore[misc]
+
+
+def graph_inputs(architecture: Architecture, image: Image.Image, original: Size) -> tuple[Layout, Iterator[Pixels]]:
+    """Batches of one that cover an image of the size `original`, of which `image` may be a smaller copy."""
+    layout = Layout.of(original, architecture.size, architecture.tiling)
+    frames = (architecture.fitted(image) if architecture.whole else layout.pixels(image, tile) for tile in layout.tiles)
+    return layout, (frame[None] for frame in frames)

@@ -1,6 +1,6 @@
 """What the trainer, the exporter and the search need from a task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
-from netwright.core.images import Pixels
 from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
 from netwright.nets.network import Network
-from netwright.runtime.card import Matching, Thresholds
+from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
+from netwright.tasks.assessment import Assessment
 
-Infer = Callable[[Pixels], Sequence[NDArray[Any]]]  # a graph, in torch or ONNX Runtime: [N, H, W, 3] to its outputs
 _SCORING_PIXELS = 400_000  # in one batch, so that it stays in a CPU's cache
 
 
@@ -48,10 +47,8 @@ class Judge(Protocol):
     def tune(self, network: Network) -> Sequence[Any]:
         """The post-processing that serves the network best, and then any that is faster, for a tight latency limit."""
 
-    def calibrate(
-        self, infer: Infer, architecture: Architecture, choice: Any
-    ) -> tuple[float, Thresholds | Matching | None]:
-        """The merit of a graph with that post-processing, and the thresholds with which it should be used."""
+    def assess(self, infer: Infer, architecture: Architecture, choice: Any) -> Assessment:
+        """Of a graph with that post-processing."""
 
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> object:
         """One image's result from the outputs for its tiles."""

@@ -17,8 +17,9 @@ from netwright.data.dataset import Sample
 from netwright.data.warping import stack, warp
 from netwright.nets.inputs import prepare
 from netwright.nets.network import Network, normalise
+from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
-from netwright.tasks.base import Infer, batch_size, in_torch
+from netwright.tasks.base import batch_size, in_torch
 from netwright.tasks.speckle import FrameBatches
 
 NO_FLIPS = Flips()
@@ -37,8 +38,9 @@ class WholeGraph(nn.Module):
 
 
 class WholeTask:
-    def __init__(self, cache: ImageCache) -> None:
-        self._cache, self._frames = cache, FrameBatches(cache.pixel_range, cache.threads)
+    def __init__(self, classes: Sequence[str], cache: ImageCache) -> None:
+        self._classes, self._cache = classes, cache
+        self._frames = FrameBatches(cache.pixel_range, cache.threads)
 
     def batch(
         self,
@@ -63,8 +65,8 @@ class WholeTask:
 
 
 class WholeJudge(ABC):
-    def __init__(self, samples: Sequence[Sample], cache: ImageCache) -> None:
-        self._samples, self._cache, self._labels = samples, cache, labels_of(samples)
+    def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cache: ImageCache) -> None:
+        self._samples, self._classes, self._cache, self._labels = samples, classes, cache, labels_of(samples)
 
     @abstractmethod
     def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float: ...
@@ -79,8 +81,12 @@ class WholeJudge(ABC):
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> object:
         return outputs[0]
 
+    def _recalls(self, labels: NDArray[np.int64], right: NDArray[np.bool_]) -> dict[str, float]:
+        hits, counts = np.bincount(labels, right), np.bincount(labels)
+        return {self._classes[label]: float(hits[label] / counts[label]) for label in np.flatnonzero(counts).tolist()}
+
     def _outputs(
-        self, infer: Infer, architecture: Architecture, batch: int = 32, flips: Flips = NO_FLIPS
+        self, infer: Infer, architecture: Architecture, batch: int = 1, flips: Flips = NO_FLIPS
     ) -> NDArray[Any]:
         results = []
         for start in range(0, len(self._samples), batch):

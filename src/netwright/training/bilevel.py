@@ -1,8 +1,8 @@
 """First-order bilevel optimisation of a supernet: weights on one half of the images, and choices on the other."""
 
-import itertools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -51,10 +51,35 @@ class Bilevel:
         self._sgd = torch.optim.SGD(self._weights, _RATES[0], momentum=0.9, weight_decay=3e-4, foreach=True)
         self._adams = [torch.optim.Adam(each.parameters(), choice_rate, weight_decay=1e-3) for each in self.choices]
         self._usual_ms = times.expected(self.choices[0]).item()
-        self._turns, self._turn, self.steps = itertools.cycle(range(len(prices))), 0, 0
+        self._turn = self.steps = 0
+
+    @property
+    def changes(self) -> int:
+        return self.steps
+
+    def state(self) -> dict[str, Tensor]:
+        state = {"steps": torch.tensor(self.steps)}
+        for i, (module, optimiser) in enumerate(self._parts()):
+            state |= {f"{i}/module/{name}": each for name, each in module.state_dict().items()}
+            for number, kept in optimiser.state_dict()["state"].items():
+                state |= {f"{i}/{number}/{name}": each for name, each in kept.items()}
+        return state
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        self.steps = int(state["steps"])
+        for i, (module, optimiser) in enumerate(self._parts()):
+            owners: dict[str, dict[str, Tensor]] = defaultdict(dict)
+            for key in (key for key in state if key.startswith(f"{i}/")):
+                _, owner, name = key.split("/", 2)
+                owners[owner][name] = state[key]
+            module.load_state_dict(owners.pop("module"))
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": {int(k): v for k, v in owners.items()}})
+
+    def _parts(self) -> list[tuple[nn.Module, torch.optim.Optimizer]]:
+        return [(self.network, self._sgd), *zip(self.choices, self._adams, strict=True)]
 
     def step(self, progress: float, flips: Flips, *, warming_up: bool) -> None:
-        self._turn = next(self._turns)
+        self._turn = self.steps % len(self._prices)
         self.weight_step(progress, flips)
         if not warming_up:
             self.choice_step(flips)

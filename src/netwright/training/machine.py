@@ -11,6 +11,7 @@ import torch
 from netwright.core.errors import InputError
 
 _PROBES_PER_STEP = 10  # a mobilenetv4 step on eight 160-pixel crops takes about this many probe convolutions
+_MOST_PACE = 120  # beyond it, Python is the limit: a GPU takes larger batches than a CPU, but few more of them
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -55,4 +56,4 @@ def steps_per_second(device: torch.device) -> float:
         start = time.perf_counter()
         torch.conv2d(x, weight, padding=1)[0, 0, 0, 0].item()  # reading a value waits for a GPU
         times.append(time.perf_counter() - start)
-    return 1 / (_PROBES_PER_STEP * min(times))
+    return min(1 / (_PROBES_PER_STEP * min(times)), _MOST_PACE)

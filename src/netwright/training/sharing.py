@@ -4,14 +4,15 @@ A parameter is identified by its name. A network's parameters are views of the s
 columns, where it is narrower. The optimiser's state and the weight average are shared in the same way.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from netwright.nets.decoupled import DecoupledConv2d
+from netwright.nets.network import IDENTITIES
 from netwright.nets.remap import overlay
 
 _BETAS = 0.9, 0.99
@@ -41,6 +42,30 @@ class _Slot:
 class SharedWeights:
     def __init__(self) -> None:
         self._slots: dict[str, _Slot] = {}
+        self._buffers: dict[str, Tensor] = {}  # what a loss has learned without gradients
+        self.steps, self.seconds = 0, 0.0  # of training
+        self.changes = 0  # tells whether a saved copy is still good
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = {f"{field}/{name}": each for name, slot in self._slots.items() for field, each in vars(slot).items()}
+        effort = torch.tensor([self.steps, self.seconds], dtype=torch.float64)
+        return tensors | {f"buffer/{name}": each for name, each in self._buffers.items()} | {"effort": effort}
+
+    def load(self, state: Mapping[str, Tensor], device: torch.device) -> None:
+        """Networks must be bound again afterwards."""
+
+        def placed(key: str) -> Tensor:
+            return state[key].to(device, memory_format=_layout(state[key].shape), copy=True)
+
+        keys = [key.partition("/")[::2] for key in state]
+        names = [name for field, name in keys if field == "weight"]
+        self._slots = {name: _Slot(*(placed(f"{each.name}/{name}") for each in fields(_Slot))) for name in names}
+        self._buffers = {name: placed(f"buffer/{name}") for field, name in keys if field == "buffer"}
+        steps, self.seconds = state["effort"].tolist()
+        self.steps, self.changes = round(steps), self.changes + 1
+
+    def count_step(self, seconds: float) -> None:
+        self.steps, self.seconds, self.changes = self.steps + 1, self.seconds + seconds, self.changes + 1
 
     def adopt(self, network: nn.Module) -> None:
         """Take in what a newly built network has beyond the shared tensors: new layers, and new channels."""
@@ -49,8 +74,7 @@ class SharedWeights:
             shape = torch.Size(map(max, parameter.shape, old.weight.shape)) if old else parameter.shape
             if old and shape == old.weight.shape:
                 continue
-            layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
-            tensors = (parameter.new_zeros(shape).clone(memory_format=layout) for _ in range(4))
+            tensors = (parameter.new_zeros(shape).clone(memory_format=_layout(shape)) for _ in range(4))
             new = _Slot(*tensors, steps=old.steps if old else torch.zeros((), device=parameter.device))  # type: ignore[misc]
             for tensor in new.view(parameter.shape).tensors[:2]:
                 tensor.copy_(parameter.detach())
@@ -58,12 +82,15 @@ class SharedWeights:
                 for grown, before in zip(new.tensors, old.tensors, strict=True):
                     overlay(grown, before)
                 new.second_moment.clamp_(min=float(old.second_moment.mean()))  # zero would make first steps huge
-            self._slots[name] = new
+            self._slots[name], self.changes = new, self.changes + 1
 
     def bind(self, network: nn.Module, *, averaged: bool) -> None:
         """Point a network at the shared weights or at their average. `adopt` may undo this."""
         for _, parameter, slot in self._views(network):
             parameter.data = slot.average if averaged else slot.weight
+        for name, buffer in network.named_buffers():
+            if name.startswith(IDENTITIES):
+                buffer.data = self._buffers.setdefault(f"{name}{list(buffer.shape)}", buffer.data)
 
     def optimiser(self, network: nn.Module, backbone_rate: float) -> "Optimiser":
         """Bind `network` for training. It is valid until the next `adopt`. A part's `pace` scales its rate."""
@@ -84,6 +111,10 @@ class SharedWeights:
             yield name, parameter, self._slots[name].view(parameter.shape)
 
 
+def _layout(shape: torch.Size) -> torch.memory_format:
+    return torch.channels_last if len(shape) == 4 else torch.contiguous_format
+
+
 class Optimiser:
     """AdamW and weight averaging on one network's part of the shared weights."""
 
@@ -94,13 +125,15 @@ class Optimiser:
 
     def step(self, loss: Tensor, learning_rate: float) -> bool:
         """Returns False, and changes nothing, if a gradient is not finite."""
-        loss.backward()
-        with torch.no_grad():
-            finite = bool(nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None]).isfinite())
-            if finite:
-                self._update(learning_rate)
-        for parameter in self._parameters:
-            parameter.grad = None
+        try:
+            loss.backward()
+            with torch.no_grad():
+                gradients = [each.grad for each in self._parameters if each.grad is not None]
+                if finite := bool(nn.utils.get_total_norm(gradients).isfinite()):
+                    self._update(learning_rate)
+        finally:
+            for parameter in self._parameters:
+                parameter.grad = None
         return finite
 
     def _update(self, learning_rate: float) -> None:
@@ -116,6 +149,7 @@ class Optimiser:
                 [slot.steps for slot in slots],
                 foreach=False,
                 fused=dense,
+                capturable=slots[0].steps.is_cuda,  # or it would wait for the GPU at each tensor
                 amsgrad=False,
                 beta1=_BETAS[0],
                 beta2=_BETAS[1],

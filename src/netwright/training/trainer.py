@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from netwright.training.sharing import Optimiser, SharedWeights
 _WARM_UP, _DECAY = 0.03, 0.7  # shares of the schedule
 _PRECISION_TRIALS = 4  # steps in each precision before a network settles on the faster
 _MOST_BAD_STEPS = 3
+_LEAST_BATCH = 2  # down to which a batch is halved while it does not fit in a GPU
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,16 @@ class Schedule:
     start: float
     end: float
     steps: float = math.inf
+    taken: int = 0  # before training takes it up
+
+    def shifted(self, seconds: float) -> "Schedule":
+        return replace(self, start=self.start + seconds, end=self.end + seconds)
 
     def at(self, share: float) -> float:
         return self.start + share * (self.end - self.start)
 
     def progress(self, now: float, taken: int = 0) -> float:
-        return max((now - self.start) / max(self.end - self.start, 1e-9), taken / self.steps)
+        return max((now - self.start) / max(self.end - self.start, 1e-9), (self.taken + taken) / self.steps)
 
     def factor(self, now: float, taken: int = 0) -> float:
         done = self.progress(now, taken)
@@ -57,6 +62,7 @@ class Learner:
 
     network: Network
     weights: SharedWeights
+    batch_size: int
     steps: int = 0
     failure: str | None = None
     bad_steps: int = 0  # in a row
@@ -70,10 +76,14 @@ class Learner:
 class Trainer:
     def __init__(self, task: Task, samples: Sequence[Sample], recipe: Recipe, device: torch.device, seed: int) -> None:
         self._task, self.samples, self._recipe, self.device, self.seed = task, samples, recipe, device, seed
-        self._rng = np.random.default_rng(seed)
-        self._batches = shuffled(samples, recipe.batch_size, self._rng)
         self._has_bfloat16 = has_bfloat16(device)
         self.steps = 0
+        self.reshuffle()
+
+    def reshuffle(self, *salt: int) -> None:
+        """Keeps a resumed run, or one of several workers, from repeating batches."""
+        self._rng = np.random.default_rng([self.seed, *salt])
+        self._order = itertools.chain.from_iterable(shuffled(self.samples, 1, self._rng))
 
     def steps_in(self, epochs: int) -> int:
         return math.ceil(epochs * len(self.samples) / self._recipe.batch_size)
@@ -83,7 +93,7 @@ class Trainer:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._frozen(network).requires_grad_(False)
         weights.adopt(network)
-        return Learner(network, weights)
+        return Learner(network, weights, self._recipe.batch_size)
 
     def train(
         self, shares: Mapping[Learner, float], schedule: Schedule, until: float, flips: Flips, tick: Callable[[], None]
@@ -93,14 +103,18 @@ class Trainer:
         taken, first = dict.fromkeys(shares, 0), self.steps
         for learner in shares:
             self._set_training(learner.network)
-        while taken and (now := time.monotonic()) < until and self.steps - first < schedule.steps:
+        while taken and (now := time.monotonic()) < until and schedule.taken + self.steps - first < schedule.steps:
             rate = self._recipe.learning_rate * schedule.factor(now, self.steps - first)
             learner = min(taken, key=lambda each: (taken[each] + 0.5) / shares[each])
             learner.network.backbone.progress = schedule.progress(now, self.steps - first)
             try:
                 self._step(learner, optimisers[learner], rate, flips)
             except (RuntimeError, MemoryError) as error:
-                learner.failure = f"training failed: {type(error).__name__}: {error}"
+                if isinstance(error, torch.OutOfMemoryError) and learner.batch_size >= 2 * _LEAST_BATCH:
+                    learner.batch_size //= 2
+                else:
+                    learner.failure = f"training failed: {type(error).__name__}: {error}"
+            learner.weights.count_step(time.monotonic() - now)
             taken[learner] += 1
             if learner.failure:
                 del taken[learner]
@@ -125,7 +139,7 @@ class Trainer:
         forward = network.features if set(norms).isdisjoint(network.head.modules()) else network
         rng = np.random.default_rng(self.seed)  # the same images for every candidate, or chance would rank them
         for count, samples in enumerate(
-            itertools.islice(shuffled(self.samples, self._recipe.batch_size, rng), batches if norms else 0), 1
+            itertools.islice(shuffled(self.samples, learner.batch_size, rng), batches if norms else 0), 1
         ):
             for norm in norms:
                 norm.momentum = 1 / count
@@ -136,7 +150,8 @@ class Trainer:
 
     def _step(self, learner: Learner, optimiser: Optimiser, learning_rate: float, flips: Flips) -> None:
         architecture = learner.network.architecture
-        images, targets = self._task.batch(next(self._batches), architecture, flips, self._rng, self.device)
+        samples = list(itertools.islice(self._order, learner.batch_size))
+        images, targets = self._task.batch(samples, architecture, flips, self._rng, self.device)
         half = self._has_bfloat16 and learner.prefers_bfloat16()
         start = time.perf_counter()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=half):

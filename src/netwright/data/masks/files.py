@@ -90,3 +90,6 @@ class MaskFile:
             return np.array([self.labels.get(value, VOID) for value in range(256)], np.uint8)[values]
         known = np.array(sorted(self.labels.items()))
         return known[:, 1].astype(np.uint8)[np.searchsorted(known[:, 0], values)]
+
+    def content(self) -> bytes:
+        return self.path.read_bytes() + str((self.orientation, sorted((self.labels or {}).items()))).encode()

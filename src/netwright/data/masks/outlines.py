@@ -41,6 +41,9 @@ class Outlines:
             np.putmask(canvas.T, np.asarray(hotcoco.mask.decode(runs)).T, label)
         return np.array(turned(Image.fromarray(canvas), self.orientation))
 
+    def content(self) -> bytes:
+        return str((self.orientation, [(runs["counts"], label) for runs, label in self.shapes])).encode()
+
 
 def _outline(box: Box) -> Any:
     """A polygon needs three points."""

@@ -1,14 +1,14 @@
 """Class tables: the files, or lists, that name the values in masks."""
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from netwright.core.errors import InputError
-from netwright.core.files import read_text
+from netwright.core.files import SETTINGS, read_text
 from netwright.data.masks.files import colour_value
+from netwright.data.readers.documents import read_json
 from netwright.data.readers.records import class_name
 from netwright.data.readers.tree import Tree, fold
 
@@ -77,18 +77,13 @@ def parse_value(text: str) -> int | None:
 
 
 def _read(file: Path) -> Table:
-    text = read_text(file)
-    rows = _json_rows(text, file) if file.suffix.lower() == ".json" else _text_rows(text)
+    rows = _json_rows(read_json(file)) if file.suffix.lower() == ".json" else _text_rows(read_text(file, SETTINGS))
     if not rows or not all(row.name for row in rows) or len({(r.number is None, r.colour is None) for r in rows}) > 1:
         raise InputError(f"{file} should give each class a name, and all or none of them a number or a colour.")
     return Table(str(file), rows)
 
 
-def _json_rows(text: str, file: Path) -> list[Row]:
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{file}, line {error.lineno}, column {error.colno}: malformed JSON ({error.msg}).") from None
+def _json_rows(document: object) -> list[Row]:
     if isinstance(document, dict) and all(isinstance(each, str | int | list) for each in document.values()):
         return [_row(f"{key},{','.join(map(str, v)) if isinstance(v, list) else v}") for key, v in document.items()]
     return (

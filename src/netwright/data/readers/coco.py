@@ -1,6 +1,5 @@
 """COCO JSON: one file for each split, in `annotations/` or beside the images as Roboflow saves it."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +10,9 @@ import hotcoco
 import numpy as np
 
 from netwright.core.errors import InputError
-from netwright.core.files import read_text
+from netwright.core.files import read_bytes
 from netwright.data.dataset import Note, Role
+from netwright.data.readers.documents import read_json
 from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size
 from netwright.data.readers.tree import Tree
 
@@ -36,7 +36,7 @@ def _looks_like_coco(file: Path, tree: Tree) -> bool:
         return True
     if file.parent.name.lower() == "annotations" and tree.split_of_listing(file):
         return True
-    return bool(re.search(rb'"(annotations|images)"\s*:\s*\[', file.read_bytes()))
+    return bool(re.search(rb'"(annotations|images)"\s*:\s*\[', read_bytes(file)))
 
 
 def read(tree: Tree, files: list[Path]) -> Annotations:
@@ -68,10 +68,7 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
 
 
 def _parse(file: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(read_text(file))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{file}, line {error.lineno}, column {error.colno}: malformed JSON ({error.msg}).") from None
+    document = read_json(file)
     if not isinstance(document, dict):
         raise InputError(f'{file} is not a COCO file: it should be an object with "images" and "annotations".')
     return document

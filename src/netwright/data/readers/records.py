@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from netwright.core.errors import InputError
 from netwright.data.dataset import Note, Role
+
+_MOST_OBJECTS, _MOST_BOX_CLASSES, _MOST_CLASSES = 100_000, 20_000, 1_000_000
 
 
 class Box(NamedTuple):
@@ -39,6 +42,21 @@ class Annotations:
     records: list[Record]
     classes: dict[str, int | str]  # each name's id in the files, in the order of the labels to be
     notes: list[Note] = field(default_factory=list)
+
+
+def require_few_objects(count: int, source: Path, image: str) -> None:
+    if count > _MOST_OBJECTS:
+        raise InputError(f"{source} gives {image} {count:,} objects, and the limit is {_MOST_OBJECTS:,}. Cut it up.")
+
+
+def require_within_limits(annotations: Annotations) -> None:
+    first = annotations.records[0]
+    if len(annotations.classes) > (most := _MOST_BOX_CLASSES if first.label is None else _MOST_CLASSES):
+        raise InputError(
+            f"{first.source}: the data has {len(annotations.classes):,} classes, and the limit is {most:,}."
+        )
+    crowded = max(annotations.records, key=lambda record: len(record.boxes))
+    require_few_objects(len(crowded.boxes), crowded.source, crowded.image.name)
 
 
 def class_name(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from netwright.core.errors import InputError
-from netwright.core.files import read_text
+from netwright.core.files import read_start, read_text
 
 
 def csv_rows(file: Path) -> Iterator[tuple[int, list[str]]]:
@@ -26,8 +26,7 @@ def csv_rows(file: Path) -> Iterator[tuple[int, list[str]]]:
 
 def first_cells(file: Path) -> list[str]:
     """Roughly, and without failing, to tell what kind of table it is."""
-    with file.open("rb") as stream:
-        lines = stream.read(4096).decode("utf-8-sig", errors="ignore").strip().splitlines()
+    lines = read_start(file, 4096).decode("utf-8-sig", errors="ignore").strip().splitlines()
     return re.split("[,;\t]", lines[0]) if lines else []
 
 

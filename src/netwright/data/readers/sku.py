@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from netwright.core.errors import InputError
+from netwright.core.files import read_start
 from netwright.core.images import SUFFIXES
 from netwright.data.readers.labels import labels_images
 from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size, numbered_classes
@@ -33,8 +34,7 @@ def find(tree: Tree) -> list[Path]:
 
 def _has_boxes(file: Path) -> bool:
     """Whether an early row names an image and goes on to at least four numbers."""
-    with file.open("rb") as stream:
-        rows = stream.read(4096).lower().splitlines()
+    rows = read_start(file, 4096).lower().splitlines()
     return any(
         any(suffix.encode() in row for suffix in SUFFIXES) and len(re.findall(rb'[,;\t][ "]*-?\d', row)) >= 4
         for row in rows

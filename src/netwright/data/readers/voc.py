@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from pathlib import Path
-from xml.etree import ElementTree
 
 from netwright.core.errors import InputError
-from netwright.core.files import read_text
+from netwright.core.files import SETTINGS, read_start, read_text
 from netwright.core.folders import is_image
 from netwright.data.dataset import Note, Role
+from netwright.data.readers.documents import read_xml
 from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size, numbered_classes
 from netwright.data.readers.tree import Tree, fold, split_named
 
@@ -17,7 +17,7 @@ EXPECTED = "Pascal VOC XML files"
 
 def find(tree: Tree) -> list[Path]:
     files = tree.with_suffix(".xml")
-    return files if any(re.search(rb"<annotation[\s>]", file.read_bytes()) for file in files[:20]) else []
+    return files if any(re.search(rb"<annotation[\s>]", read_start(file, SETTINGS)) for file in files[:20]) else []
 
 
 def read(tree: Tree, files: list[Path]) -> Annotations:
@@ -78,10 +78,7 @@ def _image_sets(tree: Tree) -> list[Path]:
 
 
 def _record(source: Path, image: Path, split: str | None, notes: list[Note]) -> Record | None:
-    try:
-        root = ElementTree.parse(source).getroot()
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{source}: malformed XML ({error}).") from None
+    root = read_xml(source)
     if root.tag != "annotation":
         notes.append(Note("unlisted", str(source), "is not a VOC annotation; skipped"))
         return None

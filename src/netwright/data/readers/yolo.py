@@ -4,12 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from netwright.core.errors import InputError
-from netwright.core.files import read_text
+from netwright.core.files import SETTINGS, read_start, read_text
 from netwright.core.folders import is_image, list_files
 from netwright.data.dataset import Note
+from netwright.data.readers.documents import read_yaml
 from netwright.data.readers.records import Annotations, Record, class_name
 from netwright.data.readers.tree import Tree, fold, split_named, two_images
 from netwright.data.readers.yolo_rows import RowReader
@@ -24,7 +23,9 @@ def find(tree: Tree) -> list[Path]:
     if tree.named_file:
         return files
     described = [
-        file for file in files if file.stem == "data" or re.search(rb"(names|train)[\"']?\s*:", file.read_bytes())
+        file
+        for file in files
+        if file.stem == "data" or re.search(rb"(names|train)[\"']?\s*:", read_start(file, SETTINGS))
     ]
     if described:
         return [file for file in described if file.parent == tree.root] or described
@@ -66,15 +67,7 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
 
 
 def _parse(file: Path) -> dict[str, Any]:
-    try:
-        # BaseLoader builds only strings, lists and mappings, so a class called "no" or "007" keeps its name.
-        config = yaml.load(read_text(file).replace("\t", "  "), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        raise InputError(
-            f"{file}{place}: malformed YAML ({getattr(error, 'problem', 'unreadable character')})."
-        ) from None
+    config = read_yaml(file)
     if not isinstance(config, dict):
         raise InputError(f"{file} should be a mapping with the keys names, train and val.")
     return {key: value for key, value in config.items() if value not in ("", "null", "~")}

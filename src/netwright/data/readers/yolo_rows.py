@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from netwright.core.errors import InputError
-from netwright.core.files import read_text
-from netwright.data.readers.records import Box
+from netwright.core.files import SINGLE, read_text
+from netwright.data.readers.records import Box, require_few_objects
 
 _KEYPOINTS = "Declare kpt_shape in the YAML file, or remove the keypoints."
 
@@ -29,8 +29,9 @@ class RowReader:
         self._long_rows: list[_LongRow] = []
 
     def read(self, file: Path) -> list[Box]:
-        lines = enumerate(read_text(file).splitlines(), 1)
-        return [self._row(line, f"{file}, line {number}") for number, line in lines if line.strip()]
+        lines = [(number, line) for number, line in enumerate(read_text(file, SINGLE).splitlines(), 1) if line.strip()]
+        require_few_objects(len(lines), file, "its image")
+        return [self._row(line, f"{file}, line {number}") for number, line in lines]
 
     def refuse_undeclared_keypoints(self) -> None:
         """Keypoints without flags have a polygon's shape. But their rows are of one length, and the first four

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
@@ -10,8 +11,9 @@ from torch.nn import functional
 from netwright.core.architecture import Architecture
 from netwright.data.dataset import Sample
 from netwright.nets.network import Network
+from netwright.runtime.session import Infer
 from netwright.runtime.whole import CLASSIFIER_OUTPUTS
-from netwright.tasks.base import Infer
+from netwright.tasks.assessment import Assessment, Case, chosen, resampled_mean
 from netwright.tasks.classify.metrics import METRICS
 from netwright.tasks.whole import WholeJudge, WholeTask
 
@@ -26,16 +28,20 @@ class Classifying(WholeTask):
         return functional.cross_entropy(network(images)[0].float(), targets, label_smoothing=_SMOOTHING)
 
     def judge(self, samples: Sequence[Sample]) -> "ClassJudge":
-        return ClassJudge(samples, self._cache)
+        return ClassJudge(samples, self._classes, self._cache)
 
 
 class ClassJudge(WholeJudge):
     def tune(self, network: Network) -> list[None]:
         return [None]
 
-    def calibrate(self, infer: Infer, architecture: Architecture, choice: None) -> tuple[float, None]:
-        outputs = self._outputs(infer, architecture)
-        return self._merit(outputs, outputs), None
+    def assess(self, infer: Infer, architecture: Architecture, choice: None) -> Assessment:
+        outputs, cases = self._outputs(infer, architecture), []
+        right, own = outputs.argmax(1) == self._labels, outputs[np.arange(len(outputs)), self._labels]
+        for worst, i in chosen(1 - own):
+            answer = f"{self._classes[outputs[i].argmax()]} {outputs[i].max():.2f}"
+            cases.append(Case(worst, self._samples[i], answer, "right" if right[i] else "wrong"))
+        return Assessment(float(right.mean()), None, resampled_mean(right), self._recalls(self._labels, right), cases)
 
     def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float:
         return float((mirrored.argmax(1) == self._labels).mean())

@@ -16,8 +16,10 @@ from netwright.nets.network import Network
 from netwright.runtime.card import Thresholds
 from netwright.runtime.detections import Detections
 from netwright.runtime.seams import join
+from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
-from netwright.tasks.base import Infer, batch_size
+from netwright.tasks.assessment import Assessment, Case, chosen, resampling
+from netwright.tasks.base import batch_size
 from netwright.tasks.detect.graph import Suppression, detector_graph
 from netwright.tasks.detect.metrics import Objective, Scores, Truth
 from netwright.tasks.viewing import view
@@ -48,15 +50,24 @@ class DetectionJudge:
         ranked = sorted(standing, key=standing.__getitem__, reverse=True)
         return list(dict.fromkeys([ranked[0], next((each for each in ranked if each.method == "nms"), ranked[0])]))
 
-    def calibrate(self, infer: Infer, architecture: Architecture, choice: Suppression) -> tuple[float, Thresholds]:
-        scores = self.scores(infer, architecture)
-        return self._objective.merit(scores, choice.floor), Thresholds(
-            min_score=max(self._objective.threshold(scores), choice.floor),
+    def assess(self, infer: Infer, architecture: Architecture, choice: Suppression) -> Assessment:
+        scores, samples = self.scores(infer, architecture), self._truth.samples
+        least = max(self._objective.threshold(scores), choice.floor)
+        thresholds = Thresholds(
+            min_score=least,
             graph_score=choice.floor,
             nms_iou=choice.overlap,
             max_detections=self._truth.cap,
             suppression=choice.method,
         )
+        mistakes = scores.mistakes(least)
+        cases = [
+            Case(worst, samples[i], scores.predictions[i].above(least), "{} missed, {} false".format(*mistakes[i]))
+            for worst, i in chosen(mistakes.sum(1))
+        ]
+        merit = self._objective.merit(scores, choice.floor)
+        resamples = self._objective.resampled(scores, least, resampling(len(samples)))
+        return Assessment(merit, thresholds, resamples, scores.summary(least)["class_ap"], cases)
 
     def assemble(self, layout: Layout, outputs: Sequence[_Rows]) -> Detections:
         return join(layout, [self._found(rows, 0, tile.size) for rows, tile in zip(outputs, layout.tiles, strict=True)])

@@ -30,6 +30,7 @@ class Matches(NamedTuple):
     """One row for each detection that counts, image by image and class by class."""
 
     scores: NDArray[np.float64]
+    images: NDArray[np.int64]
     labels: NDArray[np.int64]
     places: NDArray[np.int64]  # by score, among those of its image and class
     hits: NDArray[np.bool_]  # [n, 10]: at each IoU threshold
@@ -52,7 +53,7 @@ class Truth:
         """Classes are matched by name. Predictions of a class that these labels lack take no part in AP."""
         known = {name: label for label, name in enumerate(self.classes)}
         labels = np.array([known.get(name, -1) for name in predictions[0].classes])
-        matches = [Matches(np.empty(0), *np.empty((2, 0), np.int64), *np.empty((2, 0, 10), bool))]
+        matches = [Matches(np.empty(0), *np.empty((3, 0), np.int64), *np.empty((2, 0, 10), bool))]
         for images, index in zip(self._parts, self._indices, strict=True):
             rows = np.concatenate([
                 np.column_stack([np.full(len(found), i), _xywh(found.boxes), found.scores, labels[found.indices]])
@@ -84,13 +85,13 @@ class Truth:
         for image in evaluation.eval_imgs:
             if image and (count := len(image["dtScores"])):
                 hits, ignored = (np.array(image[key], bool).T for key in ("dtMatches", "dtIgnore"))
-                labels = np.full(count, image["category_id"])
-                yield Matches(np.array(image["dtScores"]), labels, np.arange(count), hits & ~ignored, ignored)
+                owners, labels = (np.full(count, image[key]) for key in ("image_id", "category_id"))
+                yield Matches(np.array(image["dtScores"]), owners, labels, np.arange(count), hits & ~ignored, ignored)
 
 
 class Scores:
     def __init__(self, truth: Truth, predictions: Sequence[Detections], matches: Matches) -> None:
-        self._truth, self._predictions, self._matches = truth, predictions, matches
+        self._truth, self.predictions, self._matches = truth, predictions, matches
         self._present = np.flatnonzero(truth.objects)
         curves = np.array([self._curve(label) for label in self._present.tolist()] or np.zeros((1, 2, 10)))
         self._precision, self._recall = curves.transpose(1, 2, 0)  # [IoU threshold, class]
@@ -102,7 +103,7 @@ class Scores:
     @cached_property
     def best_threshold(self) -> float:
         """The threshold that counts best, among those with nearly the highest F1 at IoU 0.5."""
-        scores, _, _, hits, ignored = self._matches
+        scores, *_, hits, ignored = self._matches
         kept = [(scores >= threshold) & ~ignored[:, 0] for threshold in _THRESHOLDS]
         f1 = np.array([2 * hits[rows, 0].sum() / max(1, rows.sum() + self._truth.objects.sum()) for rows in kept])
         return self.counting_threshold(f1 >= _GOOD_F1 * f1.max())
@@ -110,14 +111,38 @@ class Scores:
     def _curve(self, label: int) -> tuple[list[float], NDArray[np.float64]]:
         """A class's average precision over 101 recalls, and its recall at 300 detections, at each IoU threshold."""
         matches, objects = self._matches, self._truth.objects[label]
-        rows = np.flatnonzero(matches.labels == label)
-        rows = rows[np.argsort(-matches.scores[rows], kind="stable")]
+        rows = self._ranked(label)
         found, tried = matches.hits[rows].T.cumsum(1), (~matches.ignored[rows].T).cumsum(1)
         precision = np.pad(found / np.maximum(tried, 1), ((0, 0), (0, 1)))
         envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
         points = (np.searchsorted(each / objects, np.linspace(0, 1, 101)) for each in found)
         recall = matches.hits[rows[matches.places[rows] < _RECALL_CAP]].sum(0) / objects
         return [curve[at].mean() for curve, at in zip(envelope, points, strict=True)], recall
+
+    def _ranked(self, label: int) -> NDArray[np.int64]:
+        rows = np.flatnonzero(self._matches.labels == label)
+        return rows[np.argsort(-self._matches.scores[rows], kind="stable")]
+
+    def resampled_ap(self, weights: NDArray[np.float32]) -> NDArray[np.float64]:
+        """The AP for each row of `weights`, which says how many times each image counts."""
+        samples, matches = self._truth.samples, self._matches
+        labels = np.concatenate([each.labels[each.roles == Role.OBJECT] for each in samples])
+        owners = np.repeat(np.arange(len(samples)), [each.objects for each in samples])
+        total, classes = np.zeros((2, len(weights)))
+        for label in self._present.tolist():
+            rows, objects = self._ranked(label), weights @ np.bincount(owners[labels == label], minlength=len(samples))
+            images, hits, ignored = matches.images[rows], matches.hits[rows], matches.ignored[rows]
+            for some in np.array_split(np.arange(len(weights)), 1 + len(weights) * len(rows) // _MOST_PAIRS):
+                total[some] += _weighted_ap(weights[some][:, images], hits, ignored, objects[some])
+            classes += objects > 0
+        return total / np.maximum(classes, 1)
+
+    def mistakes(self, min_score: float) -> NDArray[np.int64]:
+        """[images, 2]: missed objects and false detections, at IoU 0.5."""
+        scores, images, *_, hits, ignored = self._matches
+        kept, objects = (scores >= min_score) & ~ignored[:, 0], [each.objects for each in self._truth.samples]
+        right, wrong = (np.bincount(images[kept & rows], minlength=len(objects)) for rows in (hits[:, 0], ~hits[:, 0]))
+        return np.column_stack([objects - right, wrong])
 
     def counting_threshold(self, allowed: NDArray[np.bool_] | bool = True) -> float:
         """The one with the least count error, averaged with its neighbours'; the middle one if several are as good."""
@@ -126,8 +151,11 @@ class Scores:
         good = _THRESHOLDS[errors <= errors.min() + 1e-9]
         return float(good[len(good) // 2])
 
+    def miscounts(self, min_score: float) -> NDArray[np.int64]:
+        return np.abs(self._count_errors([min_score]))[:, 0]
+
     def count_mae(self, min_score: float) -> float:
-        return float(np.abs(self._count_errors([min_score])).mean())
+        return float(self.miscounts(min_score).mean())
 
     def summary(self, min_score: float) -> dict[str, Any]:
         by_class = zip(self._present.tolist(), self._precision.mean(0).tolist(), strict=False)
@@ -147,7 +175,7 @@ class Scores:
         """[images, thresholds]."""
         levels, pairs = (
             np.asarray(thresholds, np.float32)[:, None],
-            zip(self._predictions, self._truth.samples, strict=True),
+            zip(self.predictions, self._truth.samples, strict=True),
         )
         return np.array([(found.scores >= levels).sum(1) - sample.objects for found, sample in pairs])
 
@@ -168,8 +196,28 @@ class Objective:
             return scores.ap
         return 1 / (1 + scores.count_mae(max(self.threshold(scores), floor)) / self.mean_count)
 
+    def resampled(self, scores: Scores, min_score: float, weights: NDArray[np.float32]) -> NDArray[np.float64]:
+        if self.metric == "ap":
+            return scores.resampled_ap(weights)
+        return 1 / (1 + weights @ scores.miscounts(min_score) / weights.shape[1] / self.mean_count)
+
     def reported(self, merit: float) -> float:
         return merit if self.metric == "ap" else (1 / merit - 1) * self.mean_count
+
+
+def _weighted_ap(
+    weights: NDArray[np.float32], hits: NDArray[np.bool_], ignored: NDArray[np.bool_], objects: NDArray[Any]
+) -> NDArray[np.float64]:
+    """Of one class, for each row of [resamples, ranked detections]. Only at a hit can precision peak or recall grow."""
+    everything, total = weights.cumsum(1), np.zeros(len(weights))
+    for hit, skipped in zip(hits.T, ignored.T, strict=True):
+        if hit.any():
+            tried = (weights * ~skipped).cumsum(1) if skipped.any() else everything
+            found = weights[:, hit].cumsum(1)
+            envelope = np.maximum.accumulate((found / np.maximum(tried[:, hit], 1))[:, ::-1], 1)[:, ::-1]
+            reached = np.floor(100 * found / np.maximum(objects, 1)[:, None] + 1e-6) + 1  # of the 101 recalls
+            total += (np.diff(reached, prepend=0) * envelope).sum(1) / 101
+    return total / hits.shape[1]
 
 
 def _xywh(boxes: NDArray[np.float32]) -> NDArray[np.float64]:

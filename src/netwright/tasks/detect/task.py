@@ -56,7 +56,7 @@ class Detection:
         # A crop only needs to hold the largest objects with some surroundings. Small crops mean more steps.
         longest = self._statistics.longest * architecture.side(self._statistics.image_side)
         side = max(self._least_crop, 1.5 * longest)
-        samples, images, placements = crop_samples(samples, self._cache, architecture, side, flips, rng)
+        samples, images, placements = crop_samples(samples, self._cache, architecture, side, flips, rng, device)
         crop = images.shape[2], images.shape[1]
         tables = []
         for i, (sample, placement) in enumerate(zip(samples, placements, strict=True)):
@@ -70,7 +70,7 @@ class Detection:
         generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
         boxes, labels, owners = objects[:, :4], objects[:, 5].long(), objects[:, 4].long()
         targets = Targets(boxes, labels, owners, ignored[:, :5], self._class_weights.to(device), crop, generator)
-        return normalise(jitter_colour(images.to(device), rng)), targets
+        return normalise(jitter_colour(images, rng)), targets
 
     def loss(self, network: Network, images: Tensor, targets: Targets) -> Tensor:
         if isinstance(network.head, Regions):

@@ -59,23 +59,35 @@ def best_threshold(scores: Floats, same: Bools) -> float:
     return float(edges[place] + edges[place + 1]) / 2
 
 
+def ten_fold_verdicts(scores: Floats, same: Bools) -> Bools:
+    """Which pairs are judged rightly. Each of ten consecutive folds has the best threshold for the other nine."""
+    folds = np.array_split(np.arange(len(scores)), min(_FOLDS, len(scores)))
+    thresholds = [best_threshold(np.delete(scores, fold), np.delete(same, fold)) for fold in folds]
+    return (scores >= np.repeat(thresholds, list(map(len, folds)))) == same
+
+
 def ten_fold_accuracy(scores: Floats, same: Bools) -> float:
-    """Each of ten consecutive folds is judged by the best threshold for the other nine."""
-    accuracies = []
-    for fold in np.array_split(np.arange(len(scores)), min(_FOLDS, len(scores))):
-        threshold = best_threshold(np.delete(scores, fold), np.delete(same, fold))
-        accuracies.append(((scores[fold] >= threshold) == same[fold]).mean())
-    return float(np.mean(accuracies))
+    folds = np.array_split(ten_fold_verdicts(scores, same), min(_FOLDS, len(scores)))
+    return float(np.mean([fold.mean() for fold in folds]))
 
 
-def recall_at_1(embeddings: Floats, labels: Ints, queries: Floats | None = None) -> float:
-    """How often an image's nearest other has its identity. An identity's only image is no query."""
-    nearest = np.empty(len(labels), np.int64)
-    for rows in _chunks(len(labels)):
+def nearest_others(embeddings: Floats, queries: Floats | None = None) -> Ints:
+    nearest = np.empty(len(embeddings), np.int64)
+    for rows in _chunks(len(embeddings)):
         similarities = (embeddings if queries is None else queries)[rows] @ embeddings.T
         similarities[np.arange(len(rows)), rows] = -np.inf
         nearest[rows] = similarities.argmax(1)
-    return float((labels[nearest] == labels)[np.bincount(labels)[labels] > 1].mean())
+    return nearest
+
+
+def are_queries(labels: Ints) -> Bools:
+    """An identity's only image is none."""
+    return np.bincount(labels)[labels] > 1
+
+
+def recall_at_1(embeddings: Floats, labels: Ints, queries: Floats | None = None) -> float:
+    """How often an image's nearest other has its identity."""
+    return float((labels[nearest_others(embeddings, queries)] == labels)[are_queries(labels)].mean())
 
 
 def true_accept_rates(embeddings: Floats, labels: Ints, pairs: Pairs | None = None) -> dict[str, float]:

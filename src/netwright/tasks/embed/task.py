@@ -15,8 +15,9 @@ from netwright.nets.exclusive import separability
 from netwright.nets.network import Network
 from netwright.nets.whole_heads import Embedder
 from netwright.runtime.card import Matching
+from netwright.runtime.session import Infer
 from netwright.runtime.whole import EMBEDDER_OUTPUTS
-from netwright.tasks.base import Infer
+from netwright.tasks.assessment import Assessment, Case, chosen, resampled_mean
 from netwright.tasks.embed import metrics
 from netwright.tasks.whole import WholeJudge, WholeTask, labels_of
 
@@ -26,8 +27,8 @@ _MOST_SEPARATED = 12_000  # classes, beyond which separability is taken over an 
 class Embedding(WholeTask):
     output_names: tuple[str, ...] = EMBEDDER_OUTPUTS
 
-    def __init__(self, training: Sequence[Sample], cache: ImageCache, metric: str) -> None:
-        super().__init__(cache)
+    def __init__(self, training: Sequence[Sample], classes: Sequence[str], cache: ImageCache, metric: str) -> None:
+        super().__init__(classes, cache)
         self.metric, self.identities = metric, torch.from_numpy(np.unique(labels_of(training)))
 
     def loss(self, network: Network, images: Tensor, targets: Tensor) -> Tensor:
@@ -35,14 +36,14 @@ class Embedding(WholeTask):
         return cast(Embedder, network.head).identities(network(images)[0], labels, network.backbone.progress)
 
     def judge(self, samples: Sequence[Sample]) -> "IdentityJudge":
-        return IdentityJudge(samples, self._cache, self.metric)
+        return IdentityJudge(samples, self._classes, self._cache, self.metric)
 
 
 class IdentityJudge(WholeJudge):
     """Mirrored images are matched against upright ones, so a flip is safe only if it keeps the identity."""
 
-    def __init__(self, samples: Sequence[Sample], cache: ImageCache, metric: str) -> None:
-        super().__init__(sorted(samples, key=lambda sample: str(sample.path)), cache)  # the order that `eval` has
+    def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cache: ImageCache, metric: str) -> None:
+        super().__init__(sorted(samples, key=lambda sample: str(sample.path)), classes, cache)  # as `eval` does
         self._metric, self._pairs = metric, metrics.draw_pairs(self._labels)
 
     def tune(self, network: Network) -> list[tuple[float, float]]:
@@ -54,13 +55,25 @@ class IdentityJudge(WholeJudge):
         )
         return [separability(weight, some)]
 
-    def calibrate(
-        self, infer: Infer, architecture: Architecture, choice: tuple[float, float]
-    ) -> tuple[float, Matching]:
-        embeddings = self._outputs(infer, architecture)
-        verify = metrics.best_threshold(self._pairs.scores(embeddings), self._pairs.same)
-        identify = max(verify, metrics.open_set_threshold(embeddings, self._labels))
-        return self._merit(embeddings, embeddings), Matching(verify=verify, identify=identify, separability=choice)
+    def assess(self, infer: Infer, architecture: Architecture, choice: tuple[float, float]) -> Assessment:
+        embeddings, labels, cases = self._outputs(infer, architecture), self._labels, []
+        scores, same = self._pairs.scores(embeddings), self._pairs.same
+        verify = metrics.best_threshold(scores, same)
+        identify = max(verify, metrics.open_set_threshold(embeddings, labels))
+        queries = np.flatnonzero(metrics.are_queries(labels))
+        nearest = metrics.nearest_others(embeddings)[queries]
+        right, cosines = labels[nearest] == labels[queries], (embeddings[nearest] * embeddings[queries]).sum(1)
+        for worst, i in chosen(np.where(right, -cosines, 2 + cosines)):
+            remark = f"its nearest image is {'right' if right[i] else 'wrong'}, at a cosine of {cosines[i]:.2f}"
+            name = self._classes[labels[nearest[i]]]
+            cases.append(Case(worst, self._samples[queries[i]], name, remark, self._samples[nearest[i]]))
+        return Assessment(
+            self._merit(embeddings, embeddings),
+            Matching(verify=verify, identify=identify, separability=choice),
+            resampled_mean(right if self._metric == "recall_at_1" else metrics.ten_fold_verdicts(scores, same)),
+            self._recalls(labels[queries], right),
+            cases,
+        )
 
     def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float:
         if self._metric == "recall_at_1":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netwright.core.images import Pixels
 
@@ -16,15 +17,26 @@ class Confusion:
     def __init__(self, classes: Sequence[str], predicted: Sequence[str]) -> None:
         self._classes = classes
         self._columns = [predicted.index(name) if name in predicted else 255 for name in classes]
-        self._counts = np.zeros((256, 256), np.int64)  # by label and prediction
+        self._tallies: list[NDArray[np.int64]] = []  # for each image, [3, classes]: hits, truths and guesses
 
     def add(self, labels: Pixels, predictions: Pixels) -> None:
         pairs = labels.astype(np.uint16) << 8 | predictions
-        self._counts += np.bincount(pairs.ravel(), minlength=1 << 16).reshape(256, 256)
+        counts = np.bincount(pairs.ravel(), minlength=1 << 16).reshape(256, 256)[: len(self._classes)]
+        hits = counts[range(len(counts)), self._columns]
+        self._tallies.append(np.stack([hits, counts.sum(1), counts.sum(0)[self._columns]]))
+
+    def errors(self) -> NDArray[np.float64]:
+        """Each image's share of wrong pixels."""
+        hits, truths, _ = np.sum(self._tallies, 2).T
+        return (truths - hits) / np.maximum(truths, 1)
+
+    def resampled(self, weights: NDArray[np.float32]) -> NDArray[np.float64]:
+        """The mean IoU for each row of `weights`, which says how many times each image counts."""
+        hits, truths, guesses = np.tensordot(weights, self._tallies, 1).transpose(1, 0, 2)
+        return (hits / np.maximum(truths + guesses - hits, 1)).sum(1) / np.maximum((truths > 0).sum(1), 1)
 
     def summary(self) -> dict[str, Any]:
-        counts = self._counts[: len(self._classes)]
-        hits, truths, guesses = counts[range(len(counts)), self._columns], counts.sum(1), counts.sum(0)[self._columns]
+        hits, truths, guesses = np.sum(self._tallies, 0)
         rows = zip(self._classes, hits.tolist(), truths.tolist(), guesses.tolist(), strict=True)
         ious = {name: hit / (truth + guess - hit) for name, hit, truth, guess in rows if truth}
         return {

@@ -1,6 +1,6 @@
 """Segmentation as a `Task`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from netwright.data.cache import ImageCache
 from netwright.data.dataset import Dataset, Sample
 from netwright.data.statistics import Statistics
 from netwright.nets.network import Network, normalise
-from netwright.runtime.segmentation import OUTPUTS, join_masks
+from netwright.runtime.segmentation import OUTPUTS, Segmentation, join_masks
+from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
-from netwright.tasks.base import Infer, balancing_weights, batch_size, in_torch
+from netwright.tasks.assessment import Assessment, Case, chosen, resampling
+from netwright.tasks.base import balancing_weights, batch_size, in_torch
 from netwright.tasks.segment.loss import segment_loss
 from netwright.tasks.segment.metrics import METRICS, Confusion
 from netwright.tasks.viewing import view
@@ -46,11 +48,11 @@ class Segmenting:
         device: torch.device,
     ) -> tuple[Tensor, Tensor]:
         side = max(self._least_crop + _CROP_MARGIN, _CROP_SHARE * architecture.side(self._statistics.image_side))
-        samples, images, placements = crop_samples(samples, self._cache, architecture, side, flips, rng)
+        samples, images, placements = crop_samples(samples, self._cache, architecture, side, flips, rng, device)
         crop = images.shape[2], images.shape[1]
         masks = zip(self._cache.masks(samples), placements, strict=True)
         labels = np.stack([placement.mask(mask, crop, _LABEL_STRIDE) for mask, placement in masks])
-        return normalise(jitter_colour(images.to(device), rng)), torch.from_numpy(labels).to(device).long()
+        return normalise(jitter_colour(images, rng)), torch.from_numpy(labels).to(device).long()
 
     def loss(self, network: Network, images: Tensor, targets: Tensor) -> Tensor:
         return segment_loss(network(images)[0], targets, self._class_weights.to(images.device))
@@ -84,21 +86,39 @@ class SegmentationJudge:
 
     def score(self, network: Network, mirrors: Sequence[Flips] = (_NO_FLIPS,)) -> list[float]:
         infer = in_torch(SegmenterGraph(network))
-        return [self._miou(infer, network.architecture, batch_size(network), flips) for flips in mirrors]
+        return [
+            self._confusion(infer, network.architecture, batch_size(network), flips).summary()["miou"]
+            for flips in mirrors
+        ]
 
     def tune(self, network: Network) -> list[None]:
         return [None]
 
-    def calibrate(self, infer: Infer, architecture: Architecture, choice: None) -> tuple[float, None]:
-        return self._miou(infer, architecture, 1, _NO_FLIPS), None
+    def assess(self, infer: Infer, architecture: Architecture, choice: None) -> Assessment:
+        confusion, cases = self._confusion(infer, architecture, 1, _NO_FLIPS), []
+        errors, summary = confusion.errors(), confusion.summary()
+        for worst, i in chosen(errors):
+            (mask,) = self._masks([self._samples[i]], infer, architecture, 1, _NO_FLIPS)
+            found = Segmentation(mask, self._classes, self._classes)
+            cases.append(Case(worst, self._samples[i], found, f"{errors[i]:.1%} of pixels wrong"))
+        return Assessment(
+            summary["miou"], None, confusion.resampled(resampling(len(errors))), summary["class_iou"], cases
+        )
 
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> Pixels:
         return join_masks(layout, [masks[0] for (masks,) in outputs])
 
-    def _miou(self, infer: Infer, architecture: Architecture, batch: int, flips: Flips) -> float:
-        confusion = Confusion(self._classes, self._classes)
-        views = view(self._samples, self._cache, architecture, infer, batch, flips)
-        for sample, (layout, tiles) in zip(self._samples, views, strict=True):
-            mask = join_masks(layout, [masks[place] for (masks,), place in tiles])
-            confusion.add(self._cache.masks([sample])[0], flips.mirror(mask))
-        return confusion.summary()["miou"]
+    def _confusion(self, infer: Infer, architecture: Architecture, batch: int, flips: Flips) -> Confusion:
+        confusion, masks = (
+            Confusion(self._classes, self._classes),
+            self._masks(self._samples, infer, architecture, batch, flips),
+        )
+        for sample, mask in zip(self._samples, masks, strict=True):
+            confusion.add(self._cache.masks([sample])[0], mask)
+        return confusion
+
+    def _masks(
+        self, samples: Sequence[Sample], infer: Infer, architecture: Architecture, batch: int, flips: Flips
+    ) -> Iterator[Pixels]:
+        for layout, tiles in view(samples, self._cache, architecture, infer, batch, flips):
+            yield flips.mirror(join_masks(layout, [masks[place] for (masks,), place in tiles]))

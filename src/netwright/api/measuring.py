@@ -1,0 +1,96 @@
+"""The calls for the machine that will run the models, which need no torch: `profile` and `bench`."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from netwright.core.errors import require_positive
+from netwright.core.files import require_new
+from netwright.core.folders import STORE
+from netwright.core.images import Pixels
+from netwright.deploy.profile import Profile
+from netwright.deploy.timing import Stopwatch, describe_machine
+from netwright.runs import specimens
+from netwright.runs.folder import FRONT, MODELS, model_folder, open_run
+from netwright.runs.store import Store
+from netwright.runtime.card import GRAPH
+from netwright.runtime.model import Model, Source
+from netwright.runtime.session import default_threads, open_graph, usable_cores
+from netwright.runtime.tiles import graph_inputs
+
+_TURNS, _INPUTS = 30, 16
+
+
+def profile(
+    out: str | os.PathLike[str] = "profile.json",
+    *,
+    runtime: str = "onnxruntime",
+    threads: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> dict[str, Any]:
+    """Time the probe networks on this machine, and write a file for `search`'s `target`."""
+    require_new(path := Path(out), "--out")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    measured = Profile.measure(runtime, _threads(threads), progress)
+    measured.write(path)
+    machine = measured.machine.model_dump(include={"hardware", "runtime", "threads"})
+    return {"file": str(path), **machine, "probes": measured.probes, "median_error": measured.median_error}
+
+
+def bench(
+    run: str | os.PathLike[str],
+    *,
+    images: Sequence[Source] = (),
+    runtime: str = "onnxruntime",
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Time each model of a run, or one model folder, on this machine. The folder is not changed."""
+    machine = describe_machine(runtime, _threads(threads))
+    folders = [each.path for each in open_run(run).models] if Path(run, FRONT).exists() else [model_folder(run)]
+    stopwatch, rows = Stopwatch(), []
+    for folder in folders:
+        model = Model(folder, threads=1)
+        (inputs, source), infer = (
+            sample_inputs(model, images, _INPUTS),
+            open_graph(folder / GRAPH, machine.threads, runtime),
+        )
+        ms = stopwatch.measure_ms([functools.partial(infer, each) for each in inputs], _TURNS)
+        tiles = len(
+            graph_inputs(model.card.architecture, (first := _images(model, images[:1])[0][0]), first.size)[0].tiles
+        )
+        rows.append((model.card, folder.resolve().name, tiles * ms / stopwatch.usual_ms))
+    stopwatch.recalibrate()
+    models = [
+        {"name": name, "score": card.score, "latency_ms": ratio * stopwatch.usual_ms}
+        | {"recorded_ms": card.latency.ms, "predicted": card.latency.predicted}
+        for card, name, ratio in rows
+    ]
+    return machine.model_dump(include={"hardware", "runtime", "threads"}) | {"inputs": source, "models": models}
+
+
+def sample_inputs(model: Model, images: Sequence[Source], most: int) -> tuple[list[Pixels], str]:
+    """Inputs for a model's graph, and what they are."""
+    pictures, source = _images(model, images[:most])
+    inputs = (each for image in pictures for each in graph_inputs(model.card.architecture, image, image.size)[1])
+    return list(itertools.islice(inputs, most)), source
+
+
+def _images(model: Model, given: Sequence[Source]) -> tuple[list[Image.Image], str]:
+    home = model.path.resolve().parent
+    if given:
+        return list(map(model.read, given)), f"{len(given)} given image(s)"
+    if home.name == MODELS and (home.parent / STORE).is_file() and (kept := specimens.read(Store(home.parent))):
+        return kept, f"{len(kept)} validation image(s) that the run keeps"
+    noise = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
+    return [Image.fromarray(noise).resize(model.card.input_size, Image.Resampling.BICUBIC)], "one synthetic image"
+
+
+def _threads(threads: int | None) -> int:
+    require_positive("--threads", threads)
+    return min(threads or default_threads(), usable_cores())

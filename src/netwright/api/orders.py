@@ -1,0 +1,92 @@
+"""What a user asks of a run. It is saved before anything else, so that `resume` can ask the same again."""
+
+import os
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+from netwright.api.inspection import DataOptions
+from netwright.api.spaces import Request
+from netwright.core.errors import InputError, choose, require_positive, require_seed
+from netwright.core.files import Value
+from netwright.deploy.profile import Profile
+from netwright.engine.progress import Watcher
+from netwright.runtime.model import TILES
+from netwright.runtime.session import describe_runtime
+
+SUPPRESSIONS = ("auto", "nms", "em-merger")
+FLIPS = {
+    "auto": None,
+    "none": (False, False),
+    "horizontal": (True, False),
+    "vertical": (False, True),
+    "both": (True, True),
+}
+
+
+class MachineOptions(TypedDict, total=False):
+    device: str | None  # "auto", "cpu", "cuda" or "cuda:N"
+    threads: int | None  # for training and for timing
+    workers: int | None
+    ray: str | None  # "local", or a cluster's address
+    progress: Watcher | None
+
+
+class RunOptions(DataOptions, MachineOptions, total=False):
+    runtime: str | None  # that latency is measured in
+    seed: int
+    pretrained: bool
+    flips: str  # a key of FLIPS
+    metric: str | None  # one of the task's METRICS; the usual one if None
+    suppression: str  # "auto", "nms" or "em-merger"
+    tiles: str  # "auto", "on" or "off"
+
+
+class Order(Value):
+    data: str  # an absolute path
+    beside: str  # the same, from the run, for when both have moved
+    budget: float
+    request: Request
+    options: dict[str, Any]  # `RunOptions`, but for the watcher and the cluster, which only the user may name
+    limit_ms: float | None = None
+    trials: int | None = None
+    int8: bool = False
+    target: Profile | None = None
+    model: str | None = None  # the folder of one to fine-tune
+    demo: bool = False
+
+    @classmethod
+    def of(cls, data: Path, run: Path, options: RunOptions, **fields: Any) -> Self:
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+        choose("--flips", options.get("flips", "auto"), FLIPS)
+        choose("--tiles", options.get("tiles", "auto"), TILES)
+        choose("--suppression", options.get("suppression", "auto"), SUPPRESSIONS)
+        require_seed(options.get("seed", 0))
+        if runtime := options.get("runtime"):
+            if fields.get("target"):
+                raise InputError("A --target has the runtime that it was profiled with. Leave out --runtime.")
+            describe_runtime(runtime)
+        kept: dict[str, Any] = {name: value for name, value in options.items() if name not in ("progress", "ray")}
+        if (names := kept.get("class_names")) and os.path.isfile(names):  # noqa: PTH113 (long text is no error here)
+            kept["class_names"] = str(Path(names).resolve())
+        return cls(**_places(data, run), options=kept, **fields)
+
+    def located(self, run: Path, given: Path | None) -> Self:
+        """With the place where its data is now."""
+        places = [Path(self.data), Path(os.path.normpath(run.resolve() / self.beside))]
+        data = given or next((each for each in places[self.demo :] if each.exists() or self.demo), None)
+        if data is None:
+            raise InputError(f"The run's data is no longer at {self.data}. Give its new place with --data.")
+        options, (old, new) = self.options, (each.parent if data.is_file() else each for each in (places[0], data))
+        if (names := options.get("class_names")) and Path(names).is_relative_to(old):
+            options = options | {"class_names": str(new.resolve() / Path(names).relative_to(old))}
+        return self.replace(**_places(data, run), options=options)
+
+
+def require_machine(options: MachineOptions) -> None:
+    require_positive("--threads", options.get("threads"))
+    require_positive("--workers", options.get("workers"))
+
+
+def _places(data: Path, run: Path) -> dict[str, Any]:
+    return {"data": str(data.resolve()), "beside": os.path.relpath(data.resolve(), run.resolve())}

@@ -1,0 +1,47 @@
+"""A delivered graph's score, with what a user needs to trust it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netwright.data.dataset import Sample
+from netwright.data.pictures import Shown
+from netwright.runtime.card import Matching, Thresholds
+
+_RESAMPLES, _CASES = 200, 3
+
+
+class Case(NamedTuple):
+    worst: bool
+    sample: Sample
+    found: Shown
+    remark: str
+    beside: Sample | None = None  # the image on which `found` is shown, if not the sample itself
+
+
+class Assessment(NamedTuple):
+    merit: float
+    thresholds: Thresholds | Matching | None
+    resamples: NDArray[np.floating[Any]]  # the merit on each row of `resampling`
+    classes: dict[str, float]  # each one's own figure
+    cases: list[Case]
+
+
+def resampling(count: int) -> NDArray[np.float32]:
+    """[resamples, count]: how often each image is drawn. Every model gets the same, so comparisons are paired."""
+    draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+    return np.stack([np.bincount(row, minlength=count) for row in draws]).astype(np.float32)
+
+
+def resampled_mean(values: NDArray[Any]) -> NDArray[np.float64]:
+    return resampling(len(values)) @ values.astype(np.float64) / len(values)
+
+
+def chosen(errors: NDArray[Any]) -> Iterator[tuple[bool, int]]:
+    """The images to show, and whether each is among the worst: a few at random, and those with the largest errors."""
+    worst = np.argsort(-errors, kind="stable")[:_CASES].tolist()
+    others = [i for i in np.random.default_rng(0).permutation(len(errors))[: 2 * _CASES].tolist() if i not in worst]
+    yield from ((False, i) for i in others[:_CASES])
+    yield from ((True, i) for i in worst)
