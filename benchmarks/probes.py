@@ -71,10 +71,13 @@ def drawn(seed):
 
 def emptied(graph):
     model = onnx.load_from_string(graph)
-    weights = {node.input[1] for node in model.graph.node if node.op_type in ("Conv", "Gemm", "MatMul")}
+    inputs = [(node.op_type, place, name) for node in model.graph.node for place, name in enumerate(node.input)]
+    zeros = {name for *use, name in inputs if use in (["Conv", 1], ["Gemm", 1], ["MatMul", 1], ["Gather", 0])}
     for tensor in model.graph.initializer:
-        if tensor.name in weights:
+        if tensor.name in zeros:
             tensor.raw_data = bytes(len(tensor.raw_data))
+        elif len(tensor.dims) == 4:  # a decoupled kernel, which is divided by its norm
+            tensor.raw_data = np.full(tensor.dims, 0.01, np.float32).tobytes()
     return model.SerializeToString()
 
 

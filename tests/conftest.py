@@ -1,15 +1,43 @@
 import ipaddress
 import os
 import socket
+import tempfile
 
 import pytest
 
-os.environ["HF_HUB_OFFLINE"] = "1"  # for the commands that tests start, too
+# These hold for the commands that tests start, too.
+os.environ["HF_HUB_OFFLINE"], os.environ["HF_HUB_CACHE"] = "1", f"{tempfile.gettempdir()}/netwright-tests-no-weights"
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+if len(CORES) > 1 and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+    # Threads that compete for a core slow each other down many times over, so each worker keeps to its own.
+    os.sched_setaffinity(0, own := CORES[int(worker[2:]) % 2 :: 2][:4])
+    os.environ["OMP_NUM_THREADS"] = str(len(own))
 
 from writers import write_blocks
 
 import netwright
 from netwright.data.synthetic import write_shelves
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a search go to one worker."""
+    import torch
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("searched" if "searched" in item.fixturenames else item.path.stem))
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture
+def two_cores():
+    own = os.sched_getaffinity(0) if CORES else ()
+    if len(CORES) < 2:
+        pytest.skip("needs two cores")
+    os.sched_setaffinity(0, CORES[:2])
+    yield
+    os.sched_setaffinity(0, own)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -46,7 +74,7 @@ def searched(shelves, tmp_path_factory):
     """One real search from random weights, with all that it reported on the way."""
     progress = []
     out = tmp_path_factory.mktemp("runs") / "search"
-    return netwright.search(shelves, budget=70, out=out, pretrained=False, progress=progress.append), progress
+    return netwright.search(shelves, budget=90, out=out, pretrained=False, progress=progress.append), progress
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,7 @@ from netwright.spaces.base import PAPER_CAPACITY
 from netwright.spaces.presets import PRESETS
 from netwright.tasks.segment.task import SegmenterGraph, Segmenting
 from netwright.training.bilevel import Bilevel
+from netwright.training.packing import pack, unpack
 
 STREETS = Statistics(2, 2048, 0.01, 0.3, 0.04, 19, 2048)
 
@@ -242,3 +243,15 @@ def test_a_real_search_decodes_and_retrains(fields, tmp_path):
     assert sum("skip(s)" in message for message in said) == 3
     assert all(trial.architecture.backbone.skips and trial.state != "failed" for trial in run.trials)
     assert netwright.evaluate(run.path, fields)["miou"] == pytest.approx(run.recommended.score, abs=1e-6)
+
+
+def test_a_supernet_s_state_holds_its_weights_choices_and_optimisers(fields):
+    dataset, cache = read_dataset(fields), ImageCache(100, None, folder=None, threads=1)
+    samples, statistics = dataset.split("train"), Statistics.of(dataset.split("train"))
+    relaxation = AutoDeepLabSpace(statistics, 100).relaxation._replace(shape=Shape(4, 2, 2, 8), prices=(1.0,))
+    task = Segmenting(dataset, statistics, cache, 64)
+    first, second = (Bilevel(task, samples, 3, relaxation, TIMES, torch.device("cpu"), seed) for seed in (0, 1))
+    first.step(0.5, Flips(), warming_up=False)
+    second.load(unpack(pack(first.state())))
+    assert {"momentum_buffer", "exp_avg"} <= {name.rpartition("/")[2] for name in second.state()}
+    torch.testing.assert_close(second.state(), first.state(), atol=0, rtol=0)

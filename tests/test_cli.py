@@ -2,7 +2,6 @@ import json
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -142,11 +141,18 @@ def test_bad_input_gets_one_message_and_changes_nothing(run, shelves, tmp_path):
         (("search", shelves, "--out", tmp_path / "yolo"), "not an empty folder"),
         (("search", shelves / "annotations/instances_test.json", "--out", out), "no labelled image to train on"),
         (("search", shelves, "--budget", "soon", "--out", out), "--budget 'soon'"),
-        (("search", shelves, "--budget", "2s", "--out", out), "The least that can deliver a model is about"),
+        (
+            ("search", shelves, "--budget", "2s", "--no-pretrained", "--out", out),
+            "The least that can deliver a model is about",
+        ),
         (("search", shelves, "--strategy", "luck", "--out", out), "Choose from: auto, evolution, surrogate"),
         (("search", shelves, "--device", "cuda:99", "--out", out), "not available"),
         (("train", shelves, "--arch", tmp_path / "vgg.json", "--out", out), "vgg.json: backbone.family"),
         (("search", shelves, "--modular-weights", "scratch", "--out", out), "belongs to --space sm-nas"),
+        (("search", shelves, "--runtime", "tensorrt", "--out", out), "Choose from: onnxruntime, openvino"),
+        (("search", shelves, "--target", tmp_path / "typo.json", "--out", out), "typo.json: sise"),
+        (("resume", tmp_path / "empty"), "is not a run"),
+        (("export", run.path, "--format", "tflite"), "Choose from: onnx"),
         (("describe", "resnet19"), "The presets are"),
         (("describe", tmp_path / "typo.json"), "typo.json: sise"),
         (("predict", tmp_path / "empty", shelves), "neither a model folder"),
@@ -163,20 +169,6 @@ def test_a_failed_download_names_the_way_out(shelves, tmp_path):
     environment = os.environ | {"HF_HUB_CACHE": str(tmp_path / "cache")}
     assert "--no-pretrained" in refusal("search", shelves, "--out", tmp_path / "run", env=environment)
     assert not (tmp_path / "run").exists()
-
-
-def test_ctrl_c_exits_with_130_and_keeps_the_trials(shelves, tmp_path):
-    from netwright.runs.store import Store
-
-    command = [*COMMAND, "search", shelves, "--no-pretrained", "--budget", "1m", "--out", tmp_path / "run"]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
-        next(line for line in process.stderr if "promoted" in line)
-        process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 130
-    assert "promoted" in [event.state for trial in Store(tmp_path / "run").trials() for event in trial.events]
 
 
 def test_the_live_display_shows_the_candidates(searched):

@@ -1,14 +1,13 @@
 """RegularFace and the margin losses, against their formulas and pytorch-metric-learning."""
 
 import math
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from pytorch_metric_learning import losses
 from torch.nn import functional
+from writers import examples
 
 from netwright import IdentityLoss, exclusive_regularization, separability
 from netwright.core.whole import LOSSES
@@ -107,8 +106,7 @@ def test_a_short_run_does_not_hurry_the_annealing():
 
 
 def test_the_documented_example():
-    page, names = (Path(__file__).parents[1] / "docs" / "classification.md").read_text(), {}
-    exec(re.findall(r"```python\n(.*?)```", page, re.S)[-1], names)
+    exec(examples("classification.md")[-1], names := {})
     assert names["network"][0].weight.grad.any()
 
 

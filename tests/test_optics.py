@@ -13,7 +13,7 @@ from netwright.optics.propagation import angular_spectrum, critical_distance, fa
 from netwright.optics.simulator import rough
 
 LIGHT, PITCH = 632.8e-9, 8e-6
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def generator(seed=0):

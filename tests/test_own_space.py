@@ -3,14 +3,13 @@
 import itertools
 import math
 import random
-import re
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from writers import examples
 
 import netwright
 from netwright.api.spaces import Request
@@ -32,12 +31,13 @@ def score(layers):
 
 
 def test_the_documented_example():
-    page = (Path(__file__).parents[1] / "docs" / "strategies.md").read_text()
-    code, names = re.search(r"```python\n(.*?)```", page, re.S)[1], {}
+    (code, asking), names = examples("strategies.md"), {}
     exec(code, names)
     assert len(code.splitlines()) <= 35
     assert len(names["study"].front) >= 2
     assert names["study"].best.score > 0.85
+    exec(asking, names)
+    assert len(names["study"].trials) == 1
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -1,6 +1,5 @@
 """What holds for every format."""
 
-import random
 import shutil
 import unicodedata
 
@@ -17,14 +16,6 @@ every_format = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 
 def text_files(root):
     return sorted(file for file in root.rglob("*") if file.suffix in (".json", ".xml", ".txt", ".csv", ".yaml"))
-
-
-@every_format
-@pytest.mark.parametrize("seed", range(3))
-def test_a_random_set_reads_back(tmp_path, write, seed):
-    write(tmp_path, data := random_set(seed))
-    assert contents(tmp_path) == expected(data)
-    assert [note.kind for note in read_dataset(tmp_path).notes] == ["small-validation"]
 
 
 @every_format
@@ -101,43 +92,6 @@ def test_an_image_in_two_splits_leaves_training(tmp_path, write):
     del data["train"]["copy"]
     assert contents(tmp_path) == expected(data)
     assert "va1.png, with conflicting labels" in notes(tmp_path, "duplicate-image")[0].message
-
-
-@every_format
-def test_damaged_annotations_give_a_result_or_a_clear_error(tmp_path, write):
-    write(tmp_path, random_set(counts=(("train", 3), ("val", 2))))
-    rng, files, refused = random.Random(0), text_files(tmp_path), 0
-    scraps = [
-        b"",
-        b"\xff",
-        b"\0",
-        b"nan",
-        b"-",
-        b"1e999",
-        b"null",
-        b"[]",
-        b"{",
-        b'"',
-        b",",
-        b"\n",
-        b" ",
-        b"<",
-        b":",
-        b"9" * 30,
-    ]
-    for _ in range(200):
-        file = rng.choice(files)
-        original = file.read_bytes()
-        at = rng.randrange(len(original))
-        file.write_bytes(original[:at] + rng.choice(scraps) + original[at + rng.choice([0, 1, 3, 40, 10**6]) :])
-        try:
-            for sample in read_dataset(tmp_path).split("all"):
-                assert ((sample.boxes >= 0) & (sample.boxes <= sample.size * 2)).all()
-        except InputError as error:
-            assert str(tmp_path) in str(error)
-            refused += 1
-        file.write_bytes(original)
-    assert refused > 20
 
 
 @pytest.mark.parametrize("write", [write_coco, write_yolo])

@@ -1,6 +1,7 @@
 """Folders saved by a release must open whole in every later one. Never regenerate them; add one for each format."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -31,3 +32,13 @@ def test_a_saved_run_opens_and_predicts_as_it_did(version):
     with torch.no_grad():
         scores = detector_graph(network, len(model.classes), 300)(torch.from_numpy(frame)[None])[1]
     np.testing.assert_allclose(scores.topk(len(saved)).values, [each["score"] for each in saved], atol=1e-3)
+
+
+def test_a_saved_run_is_reported_on_timed_and_exported(tmp_path):
+    run = shutil.copytree(RELEASED / "format-1", tmp_path / "run")
+    page = netwright.write_report(run).read_text()
+    assert netwright.open_run(run).recommended.name in page and "has not finished" not in page
+    assert netwright.bench(run)["models"][0]["latency_ms"] > 0
+    assert netwright.export(run, "torch", out=tmp_path, images=[RELEASED / "synthetic-shelf.png"])["agreement"] == 1
+    with pytest.raises(netwright.InputError, match=r"no checkpoint.*netwright train"):
+        netwright.resume(run)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from delivered import check_exports, check_report
 from PIL import Image
 from safetensors.torch import load_file
 from test_outputs import predict
@@ -20,6 +21,7 @@ from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
 from netwright.nets.network import Builder
 from netwright.runtime.segmentation import join_masks
+from netwright.runtime.session import open_graph
 from netwright.runtime.tiles import Layout
 from netwright.spaces.auto_segment import AutoSegmentSpace
 from netwright.tasks.segment.loss import segment_loss
@@ -87,6 +89,11 @@ def segmenters(fields, tmp_path_factory):
     return netwright.search(fields, budget=20, out=tmp_path_factory.mktemp("runs") / "run", pretrained=False)
 
 
+def test_the_report_and_the_exports(segmenters, tmp_path):
+    check_exports(segmenters.recommended.path, tmp_path)
+    assert "of pixels wrong" in check_report(segmenters)
+
+
 def test_a_search_learns_and_its_files_agree(segmenters, fields):
     assert (segmenters.metric, json.loads((segmenters.path / "front.json").read_text())["task"]) == ("miou", "segment")
     assert segmenters.recommended.score > 0.6
@@ -94,10 +101,11 @@ def test_a_search_learns_and_its_files_agree(segmenters, fields):
     for entry in segmenters.models:
         model = netwright.load(entry.path)
         assert netwright.evaluate(model, fields)["miou"] == pytest.approx(entry.score, abs=1e-6)
+    model = netwright.load([each for each in segmenters.models if each.precision == "float32"][-1].path)
     network = Builder(3).build(model.card.architecture)
     network.load_state_dict(load_file(model.path / "model.safetensors"))
     images = np.random.default_rng(0).integers(0, 256, (2, *model.card.input_size[::-1], 3), np.uint8)
-    (masks,) = model._session.run(None, {"images": images})
+    (masks,) = open_graph(model.path / "model.onnx", 1)(images)
     assert (SegmenterGraph(network)(torch.from_numpy(images))[0].numpy() == masks).mean() > 0.999
 
 

@@ -1,8 +1,8 @@
 """The SM-NAS space, and the search in which every candidate trains by itself."""
 
 import random
-from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from test_strategies import CELLS
@@ -12,12 +12,13 @@ from netwright.core.architecture import Architecture
 from netwright.core.decisions import at_random
 from netwright.core.pareto import Point, ranks
 from netwright.data.statistics import Statistics
-from netwright.engine import assembly, lab
+from netwright.engine import assembly, lab, workshop
 from netwright.engine.lab import Finished
 from netwright.spaces.base import PAPER_CAPACITY
 from netwright.spaces.sm_nas import SmNasSpace, Structure
 from netwright.strategies.base import Result
 from netwright.strategies.pruning import OrderCheck, PartialOrderPruning
+from netwright.tasks.assessment import Assessment
 
 SMALL, PAPER = SmNasSpace(CELLS, 9000), SmNasSpace(CELLS, PAPER_CAPACITY)
 SEED = SMALL.seeds()[0]
@@ -83,13 +84,32 @@ def test_the_published_models_form_a_front():
     assert ranks([Point(*each) for each in published]) == [0] * 6
 
 
+def made_up_score(a):
+    """Only a string backbone and a large input score well."""
+    return a.size[0] / 400 * (a.backbone.kind == "coded")
+
+
+class MadeUpWorkshop(workshop.Workshop):
+    """Instant trials."""
+
+    def __init__(self, *parts):
+        super().__init__(*parts)
+        self.isolated = []
+
+    def score(self, a, mirrors=(None,)):
+        return [made_up_score(a)] * len(mirrors)
+
+    def isolate(self, architecture, origin):
+        self.isolated.append((architecture, origin))
+
+    def set_origins(self, architectures):
+        pass
+
+    def train(self, *_):
+        pass
+
+
 class MadeUpLab(lab.Lab):
-    """Instant trials, in which only a string backbone and a large input score well."""
-
-    def __init__(self, **parts):
-        super().__init__(**parts)
-        self.isolated, self.stopwatch = [], Mock()
-
     def macs(self, a):
         blocks = len(a.backbone.code) - 14 if a.backbone.kind == "coded" else sum(a.backbone.depths)
         return blocks * (a.neck.width + a.head.width // 4) * a.size[0]
@@ -97,29 +117,25 @@ class MadeUpLab(lab.Lab):
     def time(self, a, trained=False):
         return self.macs(a) / 1e5
 
-    def score(self, a, mirrors=(None,)):
-        return [a.size[0] / 400 * (a.backbone.kind == "coded")] * len(mirrors)
-
-    def isolate(self, architecture, origin):
-        self.isolated.append((architecture, origin))
-
-    def checkpoint(self, architectures):
-        pass
-
-    def train(self, *_):
-        pass
-
     def finish(self, a, limit):
-        return Finished(b"", b"", self.score(a)[0], None, self.time(a), 1, self.macs(a))
+        assessment = Assessment(made_up_score(a), None, np.full(9, made_up_score(a)), {}, [])
+        return Finished(b"", b"", None, assessment, self.time(a), 1, self.macs(a))
 
 
 @pytest.mark.parametrize("weights", ["inherit", "scratch"])
 def test_the_procedure_with_made_up_scores(shelves, tmp_path, monkeypatch, weights):
     labs = []
-    monkeypatch.setattr(assembly, "Lab", lambda **parts: labs.append(MadeUpLab(**parts)) or labs[0])
+    monkeypatch.setattr(assembly, "Workshop", lambda *parts: labs.append(MadeUpWorkshop(*parts)) or labs[0])
+    monkeypatch.setattr(assembly, "Lab", MadeUpLab)
     monkeypatch.setattr(assembly.machine, "steps_per_second", lambda _: 15)
     run = netwright.search(
-        shelves, space="sm-nas", budget="30h", out=tmp_path / "run", pretrained=False, modular_weights=weights
+        shelves,
+        space="sm-nas",
+        budget="30h",
+        out=tmp_path / "run",
+        pretrained=False,
+        modular_weights=weights,
+        int8=False,
     )
     trials = {trial.architecture: trial for trial in run.trials}
     modular = [(a, origin) for a, origin in labs[0].isolated if trials[a].stage == "modules"]
@@ -137,14 +153,14 @@ def test_the_procedure_with_made_up_scores(shelves, tmp_path, monkeypatch, weigh
 
 
 def test_a_real_search_runs_both_stages(shelves, tmp_path, monkeypatch):
-    inherited, remap = [], lab.remap
+    inherited, remap = [], workshop.remap
 
     def noting(network, weights):
         remap(network, weights)
         name, first = next(network.named_parameters())
         inherited.append(torch.equal(first[:8], weights[name][:8]))
 
-    monkeypatch.setattr(lab, "remap", noting)
+    monkeypatch.setattr(workshop, "remap", noting)
     run = netwright.search(shelves, space="sm-nas", budget=20, out=tmp_path / "run", pretrained=False)
     assert any("front of the modules stage" in event.reason for trial in run.trials for event in trial.events)
     assert inherited

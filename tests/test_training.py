@@ -25,7 +25,7 @@ SMALL = Architecture(
     head=DenseHead(bins=8),
 )
 WIDE = SMALL.replace(neck=SMALL.neck.replace(width=32, context=1, fusion="two-way"), head=DenseHead(bins=8, depth=1))
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.mark.parametrize("seed", range(12))

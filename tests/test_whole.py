@@ -10,8 +10,11 @@ import sys
 import numpy as np
 import pytest
 import torch
+from delivered import check_exports, check_report
 from PIL import Image
+from safetensors.torch import load_file
 from typer.testing import CliRunner
+from writers import examples
 
 import netwright
 from netwright.cli.main import app
@@ -23,6 +26,7 @@ from netwright.nets.network import Builder
 from netwright.nets.whole_heads import _pooling
 from netwright.spaces.auto_whole import AutoWholeSpace
 from netwright.tasks.classify.metrics import summary
+from netwright.training.transfer import transferred
 
 
 def write_patterns(root, names_by_split, each):
@@ -48,7 +52,7 @@ def command(*words):
 @pytest.fixture(scope="module")
 def classified(tmp_path_factory):
     root = tmp_path_factory.mktemp("classes")
-    data = write_patterns(root / "data", dict.fromkeys(("train", "val", "test"), ("=cat", "dog", "owl")), 12)
+    data = write_patterns(root / "data", dict.fromkeys(("train", "val", "test"), ("=1+1", "dog", "owl")), 12)
     return data, netwright.search(data, budget=14, out=root / "run", pretrained=False)
 
 
@@ -57,6 +61,39 @@ def embedded(tmp_path_factory):
     root, names = tmp_path_factory.mktemp("people"), [f"person {i}" for i in range(60)]
     data = write_patterns(root / "data", {"train": names[:40], "val": names[40:52], "test": names[52:]}, 6)
     return data, netwright.search(data, budget=16, out=root / "run", pretrained=False)
+
+
+def test_the_reports_and_the_exports(classified, embedded, tmp_path):
+    for _, run in (classified, embedded):
+        check_exports(run.recommended.path, tmp_path / run.task)
+    check_report(classified[1], "=1+1")
+    assert "its nearest image" in check_report(embedded[1])
+
+
+def test_fine_tuning_keeps_what_it_can(classified, tmp_path):
+    data, run = classified
+    folder = shutil.copytree(run.recommended.path, tmp_path / "model")
+    other = shutil.copytree(data, tmp_path / "other")
+    for split in ("train", "val", "test"):
+        (other / split / "dog").rename(other / split / "zebra")
+    old, card = load_file(folder / "model.safetensors"), netwright.load(folder).card
+    start = transferred(folder, card.architecture, ("owl", "zebra", "=1+1", "yak"))
+    assert start.keys() == old.keys()
+    for name, tensor in start.items():
+        assert torch.equal(tensor[[2, 0]], old[name][[0, 2]]) if "logits" in name else torch.equal(tensor, old[name])
+    tuned = netwright.train(other, arch=folder, budget=9, out=tmp_path / "run")  # which needs no download
+    assert netwright.load(tuned.path).classes == ("=1+1", "owl", "zebra")
+    assert tuned.recommended.score > 0.9
+
+
+def test_the_documented_gallery(embedded, tmp_path, monkeypatch):
+    (data, run), names = embedded, {"netwright": netwright}
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(data / "test", "staff")
+    for name in ("a.jpg", "b.jpg", "visitor.jpg"):
+        Image.open(data / "test/person 55/0.png").save(name, quality=98)
+    exec(examples("classification.md")[0], names | {"model": netwright.load(run.path)}, found := {})
+    assert found["gallery"].identify("visitor.jpg").identity == "person 55"
 
 
 def test_a_classifier_scores_as_delivered(classified):
@@ -72,11 +109,11 @@ def test_a_classifier_scores_as_delivered(classified):
 def test_predicting_classes(classified, tmp_path):
     data, run = classified
     lines = command(
-        "predict", run.path, data / "test" / "=cat", "--json", "--out", tmp_path / "o", "--csv", tmp_path / "a.csv"
+        "predict", run.path, data / "test" / "=1+1", "--json", "--out", tmp_path / "o", "--csv", tmp_path / "a.csv"
     )
     first = json.loads(lines.splitlines()[0])
-    assert (first["label"], first["score"] > 0.34) == ("=cat", True)
-    assert list(csv.reader((tmp_path / "a.csv").read_text().splitlines()))[1][1] == "'=cat"
+    assert (first["label"], first["score"] > 0.34) == ("=1+1", True)
+    assert list(csv.reader((tmp_path / "a.csv").read_text().splitlines()))[1][1] == "'=1+1"
     assert len(list((tmp_path / "o").iterdir())) == 12
     code = f"import netwright, sys; netwright.evaluate({str(run.path)!r}, {str(data)!r}); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

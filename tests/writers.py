@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -27,6 +29,11 @@ def random_set(seed=0, counts=(("train", 8), ("val", 4), ("test", 4))):
                 boxes.append((x, y, x + int(rng.integers(4, 20)), y + int(rng.integers(4, 20)), j % 3))
             data[split][f"{split[:2]}{i}"] = rng.integers(0, 256, (height, width, 3), np.uint8), boxes
     return data
+
+
+def examples(page, language="python"):
+    """The code in a page of the docs."""
+    return re.findall(rf"```{language}\n(.*?)```", (Path(__file__).parents[1] / "docs" / page).read_text(), re.S)
 
 
 def save(path, content):

@@ -33,7 +33,7 @@ from netwright.tasks.segment import metrics as segment
 
 METRICS = {"detect": detect.METRICS, "segment": segment.METRICS, "classify": classify.METRICS, "embed": embed.METRICS}
 _FEW_IDENTITIES = 50  # among fewer, recall@1 is soon perfect and ranks nothing
-_WORKER = "netwright.engine.worker:Worker"
+WORKER = "netwright.engine.worker:Worker"
 
 
 def conduct(order: Order, data: Path, store: Store, clock: Clock, given: MachineOptions) -> None:
@@ -117,7 +117,7 @@ def _ray_crew(address: str, options: MachineOptions, stack: ExitStack) -> Crew:
     from netwright.cluster.ray_crew import ray_crew
 
     device = choose("With --ray, --device", options.get("device") or "auto", ("auto", "cpu", "cuda"))
-    return stack.enter_context(ray_crew(_WORKER, address, device, options.get("workers"), options.get("threads")))
+    return stack.enter_context(ray_crew(WORKER, address, device, options.get("workers"), options.get("threads")))
 
 
 def _process_crew(device: str, options: MachineOptions, stack: ExitStack) -> Crew | None:
@@ -133,7 +133,7 @@ def _process_crew(device: str, options: MachineOptions, stack: ExitStack) -> Cre
     if count > usable_cores() or os.name != "posix":
         raise InputError(f"--workers {count} needs Linux or macOS, and a core for each. This has {usable_cores()}.")
     threads = min(options.get("threads") or usable_cores(), usable_cores() // count)
-    return stack.enter_context(process_crew(_WORKER, [devices[i % len(devices)] for i in range(count)], threads))
+    return stack.enter_context(process_crew(WORKER, [devices[i % len(devices)] for i in range(count)], threads))
 
 
 def _write_demo(data: Path, scratch: Path) -> None:

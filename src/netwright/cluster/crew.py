@@ -116,7 +116,8 @@ class Crew:
                         failures = 0
             except Exception as error:  # whatever it was, the others go on
                 failures, self._fault = failures + 1, (str(error).strip() or repr(error)).splitlines()[-1]
-                self.news.put(f"worker {place + 1} was lost, and its work goes to another: {self._fault}")
+                if not self._closed:
+                    self.news.put(f"worker {place + 1} was lost, and its work goes to another: {self._fault}")
             finally:
                 self._ready.discard(place)
                 if lost := self._hands.pop(place, None):

@@ -137,6 +137,8 @@ def run(dataset: Dataset, settings: Settings, store: Store, clock: Clock, watche
                 except StoppedError:
                     ledger.show("interrupted: saving, and exporting the best models so far")
                     ledger.save()
+                    if crew:
+                        crew.close()  # their jobs would disturb the timing
                 Publisher(kit, space, means).deliver(search.finishing_seconds)
                 if stop.is_set():
                     raise KeyboardInterrupt

@@ -59,7 +59,7 @@ def _opened(path: Path) -> Iterator[Any]:
     av = optional("av", "video")
     try:
         options = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS}
-        with av.open(str(path.absolute()), options=options, metadata_errors="ignore") as container:
+        with av.open(str(path.absolute()), options=options) as container:
             if not container.streams.video:
                 raise InputError(f"{path} holds no video.")
             yield container

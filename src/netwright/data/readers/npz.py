@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +61,9 @@ def _load(file: Path) -> dict[str, NDArray[Any]]:
             )
         with np.load(file, allow_pickle=False) as arrays:
             return {key: array for key in arrays if isinstance(array := arrays[key], np.ndarray)}
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # zipfile and NumPy's parser of headers have a dozen kinds between them
         raise InputError(f"{file} is not an NPZ file of plain numbers and text: {error}.") from None
 
 

@@ -84,6 +84,8 @@ def _names(config: dict[str, Any], file: Path, tree: Tree) -> dict[int, str]:
         names = {int(key): class_name(name) for key, name in items}
     except (AttributeError, TypeError, ValueError):
         raise InputError(f"{file}: names should be a list, or a mapping from class numbers to names.") from None
+    if not all(names.values()):
+        raise InputError(f"{file}: a class has an empty name. Give it one.")
     if len(set(names.values())) < len(names):
         raise InputError(f"{file}: two classes have the same name. Rename one.")
     count = str(config.get("nc", ""))

@@ -7,7 +7,9 @@ from netwright.nets.layers import resized
 
 
 def projection(inputs: int, outputs: int, *, stride: int = 1, affine: bool = True) -> nn.Module:
-    return nn.Sequential(nn.ReLU(), nn.Conv2d(inputs, outputs, 1, stride, bias=False), _norm(outputs, affine))
+    # With a stride of its own and few channels, oneDNN's 1 x 1 convolution overruns a buffer in its backward pass.
+    first = nn.Sequential(nn.AvgPool2d(1, stride), nn.ReLU()) if stride > 1 else nn.ReLU()
+    return nn.Sequential(first, nn.Conv2d(inputs, outputs, 1, bias=False), _norm(outputs, affine))
 
 
 def operator(name: Operator, width: int, stride: int = 1, *, searching: bool = False) -> nn.Sequential:

@@ -1,0 +1,94 @@
+"""A two-node Ray cluster on loopback: a search that loses a node, and a fixed set of trials on one and two workers.
+
+python benchmarks/cluster.py DATA --out runs/cluster
+"""
+
+import argparse
+import random
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import torch
+
+import netwright
+from netwright.api.conducting import WORKER
+from netwright.cluster.ray_crew import confined, ray_crew
+from netwright.data.reading import read_dataset
+from netwright.data.statistics import Statistics
+from netwright.engine.clock import Clock
+from netwright.engine.foreman import Foreman
+from netwright.engine.kit import Kit
+from netwright.engine.plan import Plan
+from netwright.spaces.auto import AutoSpace
+
+
+@contextmanager
+def two_nodes():
+    """Each has one CPU. Yields the address, and a function that kills the second node's processes."""
+    with confined():
+        from ray.cluster_utils import Cluster
+
+        node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 300 << 20, "node_ip_address": "127.0.0.1"}
+        cluster = Cluster(True, head_node_args=node | {"include_dashboard": False}, shutdown_at_exit=False)
+        try:
+            second = cluster.add_node(**node)
+            cluster.wait_for_nodes()
+            yield cluster.address, lambda: second.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
+        finally:
+            cluster.shutdown()
+
+
+def search_losing_a_node(data, out, budget, when, **options):
+    """The node is killed at the first progress for which `when` holds. Returns the run, and what it said."""
+    said, killed = [], []
+    with two_nodes() as (address, kill):
+
+        def watch(progress):
+            said.extend([progress.message] * bool(progress.message))
+            if not killed and when(progress):
+                killed.append(kill())
+
+        run = netwright.search(data, budget=budget, out=out, ray=address, progress=watch, **options)
+    assert killed
+    return run, said
+
+
+def fixed_trials(data, address, workers, count=8, steps=60):
+    """Seconds from building the first trial to the last score, in waves as a search runs them."""
+    dataset, rng = read_dataset(data), random.Random(0)
+    space = AutoSpace(statistics := Statistics.of(dataset.split("train")), 2000)
+    trials = dict.fromkeys(space.seeds()[:1])
+    while len(trials) < count:
+        trials[space.mutate(rng.choice(list(trials)), "modules", rng)] = None
+    plan = Plan.of(300, 2000, pretrained=False)
+    kit = Kit(dataset, statistics, plan, space.max_side, "ap", "nms", {}, None, 0)
+    with ray_crew(WORKER, address, "cpu", workers, 1) as crew, closing(kit.cache(None, 1)) as cache:
+        foreman, proxy = Foreman(*kit.equip(cache, torch.device("cpu")), Clock(300), crew), dataset.split("val")[:24]
+        foreman.judge = foreman.task.judge(proxy)
+        foreman.brief(kit, proxy)
+        start, trials = time.monotonic(), list(trials)
+        for wave in (trials[i : i + workers] for i in range(0, count, workers)):
+            for each in wave:
+                foreman.isolate(each, None)
+            assert all(isinstance(score, float) for score in foreman.try_out(wave, steps, 1e6, lambda: None))
+        assert foreman.trainer.steps == count * steps
+        return time.monotonic() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="with boxes")
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    with two_nodes() as (address, _):
+        one, two = (fixed_trials(args.data, address, workers) for workers in (1, 2))
+    print(f"8 trials: {one:.1f} s on one worker, {two:.1f} s on two: {one / two:.2f} times as fast", flush=True)
+    run, said = search_losing_a_node(args.data, args.out, 120, lambda each: each.elapsed > 50, space="sm-nas")
+    print(*(message for message in said if "was lost" in message), sep="\n")
+    failed = sum(trial.state == "failed" for trial in run.trials)
+    print(f"{len(run.trials)} trials, {failed} failed, {len(run.models)} models, {sum(run.seconds.values()):.0f} s")
+
+
+if __name__ == "__main__":
+    main()
