@@ -5,6 +5,7 @@ python benchmarks/gpu.py DATA... --out runs/gpu
 
 import argparse
 import random
+import re
 import subprocess
 import sys
 import time
@@ -110,7 +111,12 @@ def main():
     args = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("There is no GPU here.")
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu"], cwd=Path(__file__).parents[1])
+    files = [
+        each
+        for each in Path(__file__).parents[1].glob("tests/test_*.py")
+        if re.search("DEVICES|mark.gpu", each.read_text())
+    ]
+    tests = subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu", *files])
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
     for data in args.data:
         run = netwright.search(data, budget=args.budget, out=args.out / data.name, threads=4)

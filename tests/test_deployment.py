@@ -30,6 +30,7 @@ from netwright.report.diagrams import diagrams
 from netwright.runs.evidence import Evidence, recommend
 from netwright.runs.store import Store
 from netwright.runtime.card import Latency
+from netwright.runtime.session import open_graph
 from netwright.spaces.presets import PRESETS
 from netwright.tasks.assessment import resampling
 from netwright.tasks.detect.metrics import Truth
@@ -110,12 +111,33 @@ def test_a_detector_s_exports(run, shelves, tmp_path, monkeypatch):
     int8 = shutil.copytree(best.path, tmp_path / "int8", ignore=shutil.ignore_patterns("*.onnx"))
     cli("export", best.path, "--format", "onnx-int8", "--images", shelves / "train", "--out", int8 / "model.onnx")
     assert netwright.evaluate(int8, shelves, split="val")["ap"] > best.score - 0.08
-    vino = netwright.load(best.path, runtime="openvino")
-    assert netwright.evaluate(vino, shelves, split="val")["ap"] == pytest.approx(best.score, abs=2e-3)
-    monkeypatch.setattr(exporting, "_convert", lambda *_: ([b""], lambda x: [each[:0] for each in vino._graph(x)]))
+    infer = open_graph(best.path / "model.onnx", 1)
+    monkeypatch.setattr(exporting, "_convert", lambda *_: ([b""], lambda x: [each[:0] for each in infer(x)]))
     with pytest.raises(netwright.NetwrightError, match="Nothing was written"):
         netwright.export(best.path, "onnx", out=tmp_path / "wrong.onnx")
     assert not (tmp_path / "wrong.onnx").exists()
+
+
+@pytest.mark.parametrize("method", ["nms", "em-merger"])
+def test_either_suppression_is_exported_rightly_or_refused(run, shelves, tmp_path, method):
+    folder = shutil.copytree(run.models[-1].path, tmp_path / "model")
+    card, images = netwright.load(folder).card, sorted((shelves / "val").iterdir())
+    card = card.replace(
+        thresholds=card.thresholds.replace(suppression=method), latency=card.latency.replace(precision="float32")
+    )
+    card.write(folder / "model.json")
+    (folder / "model.onnx").write_bytes(exporting._float_graph(folder, card))
+    for format in ("onnx-fp16", "torch"):
+        assert netwright.export(folder, format, out=tmp_path, images=images)["agreement"] > 0.95
+    if method == "nms":
+        scores = [
+            netwright.evaluate(netwright.load(folder, runtime=each), shelves)["ap"]
+            for each in ("onnxruntime", "openvino")
+        ]
+        assert scores[1] == pytest.approx(scores[0], abs=2e-3)
+    else:
+        with pytest.raises(netwright.InputError, match="EM-Merger"):
+            netwright.load(folder, runtime="openvino")
 
 
 def test_suppression_for_torch_export_keeps_the_same_boxes():

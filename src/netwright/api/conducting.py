@@ -25,7 +25,7 @@ from netwright.engine.progress import Progress, Watcher
 from netwright.runs.folder import CHECKPOINT, Interrupted
 from netwright.runs.store import Store
 from netwright.runtime.model import TILES
-from netwright.runtime.session import default_threads, usable_cores
+from netwright.runtime.session import default_threads, describe_runtime, usable_cores
 from netwright.tasks.classify import metrics as classify
 from netwright.tasks.detect import metrics as detect
 from netwright.tasks.embed import metrics as embed
@@ -90,6 +90,7 @@ def _conduct(order: Order, data: Path, store: Store, clock: Clock, ray: str | No
             device = pick_device("auto" if ray and name != "cpu" else name)
             crew = crew or _process_crew(str(device), options, stack)
         runtime = options.get("runtime") or "onnxruntime"
+        timed_in = order.target.machine.runtime if order.target else describe_runtime(runtime)
         settings = assembly.Settings(
             name="synthetic shelves" if order.demo else data.resolve().name,
             make_space=lambda statistics, capacity: request.make(dataset, statistics, capacity, tiles),
@@ -99,7 +100,7 @@ def _conduct(order: Order, data: Path, store: Store, clock: Clock, ray: str | No
             separate=request.space != "auto" and not request.differentiable,
             differentiable=request.differentiable,
             metric=metric,
-            suppression=suppression,
+            suppression="nms" if "OpenVINO" in timed_in else suppression,  # see `require_support`
             trials=order.trials,
             flips=flips,
             device=device,

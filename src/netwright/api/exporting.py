@@ -3,6 +3,7 @@
 import io
 import os
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from netwright.deploy.agreement import MEANINGS, agreement
 from netwright.runs.folder import model_folder
 from netwright.runtime.card import CARD, GRAPH, Card
 from netwright.runtime.model import Model, Source
-from netwright.runtime.session import Infer, default_threads, open_graph
+from netwright.runtime.session import Infer, default_threads, open_graph, require_support
 
 FORMATS = {  # the end of the file's name, and the least agreement with the original
     "onnx": (".onnx", 0.999),
@@ -38,6 +39,7 @@ def export(
     folder, (suffix, least) = model_folder(model), FORMATS[choose("--format", format, FORMATS)]
     loaded, path = Model(folder), Path(out or f"{folder.resolve().name}{suffix}")
     card, graph = loaded.card, read_bytes(folder / GRAPH)
+    require_support(format, card.suppression)
     if path.is_dir() or not path.suffix:
         path /= f"{folder.resolve().name}{suffix}"
     if path.suffix != Path(f"x{suffix}").suffix:
@@ -111,7 +113,8 @@ def _float_graph(folder: Path, card: Card) -> bytes:
 def _as_program(folder: Path, card: Card, example: Pixels) -> tuple[list[bytes], Infer]:
     import torch
 
-    program, stream = torch.export.export(_module(folder, card)[0], (torch.tensor(example),)), io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # of deprecations within torchvision
+        program, stream = torch.export.export(_module(folder, card)[0], (torch.tensor(example),)), io.BytesIO()
     program.example_inputs = None  # or the file would hold the user's image
     torch.export.save(program, stream)
     module = program.module()

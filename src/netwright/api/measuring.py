@@ -21,7 +21,7 @@ from netwright.runs.folder import FRONT, MODELS, model_folder, open_run
 from netwright.runs.store import Store
 from netwright.runtime.card import GRAPH
 from netwright.runtime.model import Model, Source
-from netwright.runtime.session import default_threads, open_graph, usable_cores
+from netwright.runtime.session import default_threads, open_graph, require_support, usable_cores
 from netwright.runtime.tiles import graph_inputs
 
 _TURNS, _INPUTS = 30, 16
@@ -56,6 +56,7 @@ def bench(
     stopwatch, rows = Stopwatch(), []
     for folder in folders:
         model = Model(folder, threads=1)
+        require_support(runtime, model.card.suppression)
         (inputs, source), infer = (
             sample_inputs(model, images, _INPUTS),
             open_graph(folder / GRAPH, machine.threads, runtime),

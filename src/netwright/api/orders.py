@@ -11,7 +11,7 @@ from netwright.core.files import Value
 from netwright.deploy.profile import Profile
 from netwright.engine.progress import Watcher
 from netwright.runtime.model import TILES
-from netwright.runtime.session import describe_runtime
+from netwright.runtime.session import describe_runtime, require_support
 
 SUPPRESSIONS = ("auto", "nms", "em-merger")
 FLIPS = {
@@ -66,6 +66,7 @@ class Order(Value):
             if fields.get("target"):
                 raise InputError("A --target has the runtime that it was profiled with. Leave out --runtime.")
             describe_runtime(runtime)
+            require_support(runtime, options.get("suppression"))
         kept: dict[str, Any] = {name: value for name, value in options.items() if name not in ("progress", "ray")}
         if (names := kept.get("class_names")) and os.path.isfile(names):  # noqa: PTH113 (long text is no error here)
             kept["class_names"] = str(Path(names).resolve())

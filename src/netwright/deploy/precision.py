@@ -46,9 +46,14 @@ def to_float16(graph: bytes) -> bytes:
 
     model = onnx.load_from_string(graph)
     halved = _body(model.graph.node) | {node.name for node in model.graph.node if node.op_type == "Conv"}
-    others = [node.name for node in model.graph.node if node.name not in halved]
-    converted = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=others))
-    converted.remove_cascaded_cast_nodes()
+    kept = {node.name for node in model.graph.node} - halved
+    converted = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=list(kept)))
+    # It rounds to float16 even between two nodes that stay in float32.
+    added = [node for node in converted.model.graph.node if node.name not in halved and node.name not in kept]
+    rounded = {node.output[0]: node.input[0] for node in added if node.attribute[0].i == onnx.TensorProto.FLOAT16}
+    for node in added:
+        node.input[0] = rounded.get(node.input[0], node.input[0])
+    converted.prune_graph()
     converted.topological_sort()
     return converted.model.SerializeToString()
 

@@ -45,6 +45,8 @@ class SharedRounds(Procedure[Space]):
             if self._schedule.progress(time.monotonic()) < end:  # a slow round may have used this one's time
                 self._recruit()
                 self._round(end, self._promote, _LEADER_SHARE)
+        if any(each.score is None for each in ledger.live) and self._schedule.progress(time.monotonic()) < 1:
+            self._round(0, self._promote, None)  # an interruption cut the last round short of its scores
 
     def _round(self, end: float, decide: Callable[[Sequence[Candidate]], Verdicts], leader_share: float | None) -> None:
         ledger = self._ledger

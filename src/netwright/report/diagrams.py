@@ -10,7 +10,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.parts import LEVELS, STRIDES, Permuted, TrellisBackbone
 from netwright.core.trellis import reachable
 
-_WIDTH, _HEIGHT, _GAP, _ROW, _MARGIN = 64, 24, 22, 44, 64
+_WIDTH, _NARROW, _HEIGHT, _GAP, _ROW, _MARGIN = 64, 34, 24, 15, 44, 64
 _PLAIN = "Backbone stages, then the neck with its width (w) and context blocks (c), then the head."
 
 
@@ -66,7 +66,7 @@ def diagrams(architecture: Architecture) -> list[Diagram]:
     used = [*(stride for stride, _ in stages), *neck.levels, *(b.stride for each in permuted for b in each.blocks)]
     strides = [each for each in (1, 2, *LEVELS) if min(used) <= each <= max(used)]
     caption = "Blocks and their parents: b is a bottleneck and r a residual block." if permuted else _PLAIN
-    diagram = Diagram(caption, {each: f"stride {each}" for each in strides}, 30 if permuted else _WIDTH)
+    diagram = Diagram(caption, {each: f"stride {each}" for each in strides}, _NARROW if permuted else _WIDTH)
     chain: list[Box] = []
     for column, (stride, label) in enumerate(stages):
         chain.append(diagram.add(column, stride, label.split()[0] if permuted else label, "backbone", *chain[-1:]))
@@ -126,7 +126,7 @@ def _neck(
 
 def _trellis(backbone: TrellisBackbone) -> Diagram:
     diagram = Diagram(
-        "The path through the trellis. Each box on it is one cell.", {s: f"stride {s}" for s in STRIDES}, 30
+        "The path through the trellis. Each box on it is one cell.", {s: f"stride {s}" for s in STRIDES}, _NARROW
     )
     path = [diagram.add(0, STRIDES[0], "stem", "backbone")]
     for layer, stride in enumerate(backbone.path, 1):

@@ -72,3 +72,7 @@ class Card(Value):
     latency: Latency
     params: int
     macs: int
+
+    @property
+    def suppression(self) -> str | None:
+        return self.thresholds.suppression if self.thresholds else None

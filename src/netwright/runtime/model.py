@@ -20,7 +20,7 @@ from netwright.runtime.detections import Detections
 from netwright.runtime.scale import certainty, probes
 from netwright.runtime.seams import join
 from netwright.runtime.segmentation import Segmentation, join_masks
-from netwright.runtime.session import open_graph, usable_cores
+from netwright.runtime.session import open_graph, require_support, usable_cores
 from netwright.runtime.tiles import Layout, Tile
 from netwright.runtime.whole import Classification, Embedding
 
@@ -40,6 +40,7 @@ class Model:
     ) -> None:
         self.path = path
         self.card = Card.read(path / CARD)
+        require_support(runtime, self.card.suppression)
         self._tiles = TILES[choose("--tiles", tiles, TILES)]
         large = self.card.large_images
         self._tiling = self.card.architecture.tiling or (large.tiling if large else None)

@@ -35,6 +35,14 @@ def describe_runtime(runtime: str) -> str:
     return f"ONNX Runtime {onnxruntime.__version__}, {'CUDA' if runtime == 'cuda' else 'CPU'}"
 
 
+def require_support(runtime: str, suppression: str | None) -> None:
+    if runtime == "openvino" and suppression == "em-merger":
+        raise InputError(
+            "OpenVINO gives wrong results for EM-Merger. For a model that it can run, "
+            "search or train with --runtime openvino and without --suppression em-merger."
+        )
+
+
 def open_graph(model: Path | bytes, threads: int, runtime: str = "onnxruntime") -> Infer:
     """The function takes a batch of one."""
     describe_runtime(runtime)

@@ -10,7 +10,7 @@ from netwright.data.dataset import Sample
 from netwright.data.pictures import Shown
 from netwright.runtime.card import Matching, Thresholds
 
-_RESAMPLES, _CASES = 200, 3
+_RESAMPLES, _USUAL, _WORST = 200, 2, 4
 
 
 class Case(NamedTuple):
@@ -41,7 +41,9 @@ def resampled_mean(values: NDArray[Any]) -> NDArray[np.float64]:
 
 def chosen(errors: NDArray[Any]) -> Iterator[tuple[bool, int]]:
     """The images to show, and whether each is among the worst: a few at random, and those with the largest errors."""
-    worst = np.argsort(-errors, kind="stable")[:_CASES].tolist()
-    others = [i for i in np.random.default_rng(0).permutation(len(errors))[: 2 * _CASES].tolist() if i not in worst]
-    yield from ((False, i) for i in others[:_CASES])
+    worst = np.argsort(-errors, kind="stable")[:_WORST].tolist()
+    others = [
+        i for i in np.random.default_rng(0).permutation(len(errors))[: _USUAL + _WORST].tolist() if i not in worst
+    ]
+    yield from ((False, i) for i in others[:_USUAL])
     yield from ((True, i) for i in worst)
