@@ -25,6 +25,7 @@ def main():
     best = [each for each in run.models if each.precision == "float32"][-1]
     inputs, _ = sample_inputs(netwright.load(best.path), [each.path for each in dataset.split("val")], 16)
     print(best.summary)
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
         int8 = shutil.copytree(best.path, Path(scratch, "int8"), ignore=shutil.ignore_patterns("*.onnx"))
         train = [each.path for each in dataset.split("train")]
@@ -34,7 +35,10 @@ def main():
                 score = netwright.evaluate(netwright.load(folder, runtime=runtime), args.data)[run.metric]
                 infer = open_graph(folder / "model.onnx", default_threads(), runtime)
                 ms = stopwatch.measure_ms([functools.partial(infer, each) for each in inputs], 60)
-                print(f"| {args.data.name} | {precision} | {runtime} | {score:.3f} | {ms:.2f} |")
+                rows.append((precision, runtime, score, ms / stopwatch.usual_ms))
+    stopwatch.recalibrate()
+    for precision, runtime, score, ratio in rows:
+        print(f"| {args.data.name} | {precision} | {runtime} | {score:.3f} | {ratio * stopwatch.usual_ms:.2f} |")
 
 
 if __name__ == "__main__":

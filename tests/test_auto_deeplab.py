@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+import signal
 
 import numpy as np
 import pytest
@@ -236,10 +237,21 @@ def test_a_large_budget_gets_the_paper_s_search():
     assert "scaled down" in AutoDeepLabSpace(STREETS, 9000).notice
 
 
-def test_a_real_search_decodes_and_retrains(fields, tmp_path):
-    said = []
-    options = {"space": "auto-deeplab", "long_skips": True, "progress": lambda each: said.append(each.message or "")}
-    run = netwright.search(fields, budget=25, out=tmp_path / "run", **options)
+def test_a_real_search_resumes_its_supernet_decodes_and_retrains(fields, tmp_path, monkeypatch):
+    said, numbers, step = [], [], Bilevel.step
+
+    def counting(self, *arguments, **options):
+        numbers.append(self.steps)
+        if len(numbers) == 3:
+            signal.raise_signal(signal.SIGTERM)
+        step(self, *arguments, **options)
+
+    monkeypatch.setattr(Bilevel, "step", counting)
+    with pytest.raises(netwright.Interrupted) as interruption:
+        netwright.search(fields, budget=28, out=tmp_path / "run", space="auto-deeplab", long_skips=True)
+    assert interruption.value.run is None
+    run = netwright.resume(tmp_path / "run", progress=lambda each: said.append(each.message or ""))
+    assert numbers == list(range(len(numbers))) != [0, 1, 2]
     assert sum("skip(s)" in message for message in said) == 3
     assert all(trial.architecture.backbone.skips and trial.state != "failed" for trial in run.trials)
     assert netwright.evaluate(run.path, fields)["miou"] == pytest.approx(run.recommended.score, abs=1e-6)

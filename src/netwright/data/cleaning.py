@@ -1,9 +1,11 @@
 """Checks a reader's records against the images, repairs what is harmless, and stops at what is not."""
 
+import itertools
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,7 @@ from netwright.data.probing import Probe, probe, probe_array
 from netwright.data.readers.records import Annotations, Record
 
 LABEL_FRAMES = ("upright", "stored")
+_BATCH = 16  # files for a thread at a time
 _NO_BOXES, _OBJECT = np.zeros((0, 4), np.float32), np.array([Role.OBJECT], np.int64)
 
 
@@ -34,7 +37,9 @@ def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
     result = Cleaned(notes=list(annotations.notes))
     records = _merge(annotations.records, result.notes)
     with ThreadPoolExecutor(4) as pool:
-        files = pool.map(probe, [record.image for record in records if record.array is None])
+        paths = [record.image for record in records if record.array is None]
+        batches = (paths[i : i + _BATCH] for i in range(0, len(paths), _BATCH))
+        files = itertools.chain.from_iterable(pool.map(lambda batch: list(map(probe, batch)), batches))
         probes = [next(files) if record.array is None else probe_array(record.array) for record in records]
     _refuse_unreadable_splits(records, probes)
     labels = {name: i for i, name in enumerate(annotations.classes)}
@@ -130,9 +135,8 @@ def _upright_pixels(
                 f"{sizes}, which fits it only before its EXIF rotation, so the boxes may be in either frame. "
                 "Choose with --label-frame stored or --label-frame upright."
             )
-    frame = np.tile(stored if label_frame == "stored" else upright, 2)
     if record.fractions:
-        boxes = boxes * frame
+        boxes = boxes * ((stored if label_frame == "stored" else upright) * 2)
     if label_frame == "stored":
         if found.orientation in (2, 3, 7, 8):
             boxes[:, [0, 2]] = stored[0] - boxes[:, [2, 0]]
@@ -151,16 +155,19 @@ _REPAIRS = {
 }
 
 
-def _repair(table: NDArray[np.float64], size: Size) -> tuple[NDArray[np.float64], dict[str, int]]:
+def _repair(table: NDArray[np.float64], size: Size) -> tuple[NDArray[np.float64], dict[str, Any]]:
     """`table` has the columns x1, y1, x2, y2, label and role. The result is sorted."""
     first, second = table[:, :2], table[:, 2:4]
-    ordered = np.hstack([np.minimum(first, second), np.maximum(first, second)])
-    inside = ordered.clip(0, np.tile(size, 2)).round(3)
+    ordered = np.concatenate([np.minimum(first, second), np.maximum(first, second)], 1)
+    inside = np.minimum(np.maximum(ordered, 0), size * 2).round(3)
     valid = np.isfinite(ordered).all(1) & (inside[:, 2:] > inside[:, :2]).all(1)
-    kept = np.unique(np.hstack([inside, table[:, 4:]])[valid], axis=0)
+    kept = np.concatenate([inside, table[:, 4:]], 1)[valid]
+    kept = kept[np.lexsort(kept.T[::-1])]
+    if (repeated := (kept[1:] == kept[:-1]).all(1)).any():
+        kept = kept[np.append(True, ~repeated)]
     return kept, {
-        "reordered": int(((first > second).any(1) & valid).sum()),
-        "clipped": int((np.abs(inside - ordered) > 0.01).any(1)[valid].sum()),  # less is rounding in the file
-        "dropped": int((~valid).sum()),
-        "duplicate-box": int(valid.sum()) - len(kept),
+        "reordered": np.count_nonzero((first > second).any(1) & valid),
+        "clipped": np.count_nonzero((np.abs(inside - ordered) > 0.01).any(1) & valid),  # less is rounding in the file
+        "dropped": len(table) - np.count_nonzero(valid),
+        "duplicate-box": np.count_nonzero(valid) - len(kept),
     }

@@ -31,9 +31,10 @@ def probe(path: Path) -> Probe | UnreadableImageError:
         with opened(path) as (image, data):
             digest = hashlib.sha256(data).hexdigest()[:32]
             if image.format in ("JPEG", "MPO"):
-                truncated = _is_truncated(image, data)
                 turn = orientation(image)
-                return Probe(image.size[::-1] if turn > 4 else image.size, turn, digest, truncated, None)
+                return Probe(
+                    image.size[::-1] if turn > 4 else image.size, turn, digest, _is_truncated(image, data), None
+                )
             if image.format == "PNG" and data[24] <= 8 and b"eXIf" not in data:  # byte 24 is the bit depth
                 Image.open(io.BytesIO(data)).verify()
                 return Probe(image.size, 1, digest, False, None)
@@ -55,10 +56,12 @@ def probe_array(array: NDArray[Any]) -> Probe:
 
 def _is_truncated(image: Image.Image, data: bytes) -> bool:
     """Raises if the JPEG cannot be decoded even so."""
-    if len(data) > _LARGE_JPEG and not image.info.get("progressive"):
-        marker = _MARKER.search(data, data.rfind(b"\xff\xda") + 2)
-        if marker and marker[0] == JPEG_END:  # the scan runs to its proper end
-            return False
+    marker = not image.info.get("progressive") and _MARKER.search(data, data.rfind(b"\xff\xda") + 2)
+    if marker and marker[0] == JPEG_END:  # the scan runs to its proper end
+        if len(data) <= _LARGE_JPEG:
+            image.draft("L", (1, 1))
+            image.load()
+        return False
     as_saved = Image.open(io.BytesIO(data))
     as_saved.draft("L", (1, 1))
     try:

@@ -1,5 +1,8 @@
 """Recognises a data set's format and reads it."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -37,6 +40,19 @@ TASKS = {  # and the formats that serve each
 }
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Millions of new objects, none in a cycle, would keep the garbage collector busy for a third of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_uncollected()
 def read_dataset(
     path: Path,
     *,

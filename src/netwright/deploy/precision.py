@@ -13,6 +13,7 @@ from netwright.core.images import Pixels
 from netwright.runtime.session import INPUT
 
 CALIBRATION_INPUTS = 24
+_FLOAT_STEM = 3  # convolutions. Rounding the first few costs most of the accuracy that int8 can lose.
 _QUANTISED = ["Conv", "Add", "Mul", "Relu", "Clip", "Concat", "MaxPool", "Resize", "GlobalAveragePool"]
 
 
@@ -20,6 +21,9 @@ def to_int8(graph: bytes, inputs: Iterable[Pixels]) -> bytes:
     """Static quantisation, to the ranges that `inputs` give. The last layers stay in float, so that scores do not tie.
     Weights have seven bits: with eight, processors without VNNI overflow, and give other results than the rest."""
     model, feeds = onnx.load_from_string(graph), ({INPUT: each} for each in inputs)
+    nodes = model.graph.node
+    convolutions = [place for place, node in enumerate(nodes) if node.op_type == "Conv"]
+    stem = {node.name for node in nodes[: convolutions[min(_FLOAT_STEM, len(convolutions) // 2)]]}
     with tempfile.TemporaryDirectory() as folder:
         before = logging.root.manager.disable
         logging.disable(logging.WARNING)  # it gives advice on the root logger
@@ -29,7 +33,7 @@ def to_int8(graph: bytes, inputs: Iterable[Pixels]) -> bytes:
                 Path(folder, "int8.onnx"),
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 op_types_to_quantize=_QUANTISED,
-                nodes_to_quantize=sorted(_body(model.graph.node)),
+                nodes_to_quantize=sorted(_body(nodes) - stem),
                 per_channel=True,
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,

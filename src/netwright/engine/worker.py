@@ -64,6 +64,8 @@ def perform(workshop: Workshop, job: Job, tick: Tick = lambda: None) -> Outcome:
 class Worker:
     def __init__(self, device: str, threads: int) -> None:
         self._device, self._threads, self._depot = torch.device(device), threads, Depot()
+        if self._device.index is not None:
+            torch.cuda.set_device(self._device)  # or each worker would take memory on the first GPU too
         self._machine = machine.prepared(threads)
         self._machine.__enter__()  # for the life of the process
 

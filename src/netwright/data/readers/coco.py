@@ -1,5 +1,6 @@
 """COCO JSON: one file for each split, in `annotations/` or beside the images as Roboflow saves it."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,8 +52,8 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
                 raise InputError(f'{file} is not a COCO file: it has no "{key}" list.')
         names, used = _categories(document, file), set()
         records = _images(document, file, split, tree)
-        for index, entry in enumerate(document["annotations"]):
-            with _naming(file, "annotations", index):
+        with _naming(document, "annotations", file) as entries:
+            for entry in entries:
                 image, category = _identity(entry["image_id"]), _identity(entry["category_id"])
                 if image not in records:
                     raise ValueError(f"the image id {image!r} is not among the images")
@@ -75,9 +76,17 @@ def _parse(file: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def _naming(file: Path, section: str, index: int) -> Iterator[None]:
+def _naming(document: dict[str, Any], section: str, file: Path) -> Iterator[Iterator[Any]]:
+    """A section's entries. A fault within the block names the one that was being read."""
+    index = 0
+
+    def entries() -> Iterator[Any]:
+        nonlocal index
+        for index, entry in enumerate(document[section]):  # noqa: B007
+            yield entry
+
     try:
-        yield
+        yield entries()
     except KeyError as error:
         raise InputError(f"{file}, {section}[{index}]: the field {error} is missing.") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -86,14 +95,16 @@ def _naming(file: Path, section: str, index: int) -> Iterator[None]:
 
 def _identity(value: object) -> int | str:
     """One key for 7, 7.0 and "7"."""
+    if type(value) is int:
+        return value
     match = re.fullmatch(r"(-?\d+)(\.0*)?", str(value).strip())
     return int(match[1]) if match else str(value)
 
 
 def _categories(document: dict[str, Any], file: Path) -> dict[int | str, str]:
     names: dict[int | str, str] = {}
-    for index, entry in enumerate(document["categories"]):
-        with _naming(file, "categories", index):
+    with _naming(document, "categories", file) as entries:
+        for entry in entries:
             identity, name = _identity(entry["id"]), class_name(str(entry["name"]))
             if entry["name"] is None or not name:
                 raise ValueError("the name is empty")
@@ -117,8 +128,8 @@ def _ids_by_name(names: dict[int | str, str], used: set[int | str], file: Path) 
 
 def _images(document: dict[str, Any], file: Path, split: str | None, tree: Tree) -> dict[int | str, Record]:
     entries: dict[int | str, dict[str, Any]] = {}
-    for index, entry in enumerate(document["images"]):
-        with _naming(file, "images", index):
+    with _naming(document, "images", file) as listed:
+        for entry in listed:
             identity, name = _identity(entry["id"]), entry["file_name"]
             if (other := entries.setdefault(identity, entry)["file_name"]) != name:
                 raise ValueError(f"the id {identity!r} stands for both {other!r} and {name!r}")
@@ -155,5 +166,7 @@ def _corners(entry: dict[str, Any]) -> tuple[float, float, float, float]:
         box = np.ravel(hotcoco.mask.toBbox(run_lengths(outline))).tolist()
     if not isinstance(box, list) or len(box) != 4:
         raise ValueError(f"bbox should be [left, top, width, height], not {box!r}")
-    left, top, width, height = (float("nan" if value is None else value) for value in box)
+    left, top, width, height = (
+        (math.nan if each is None else float(each) for each in box) if None in box else map(float, box)
+    )
     return left, top, left + width, top + height

@@ -21,11 +21,18 @@ _IMAGE = r"images?|imgs?|jpegimages|leftimg8bit|rgb|photos?|frames?|inputs?|sat|
 _GLUED = r"(?:(?<![a-z])|(?<=train)|(?<=val)|(?<=valid)|(?<=test))"  # as in "trainannot"
 _MASK_WORD, _IMAGE_WORD = (re.compile(rf"{_GLUED}(?:{words})(?![a-z])") for words in (_MASK, _IMAGE))
 _MASK_ENDING = re.compile(r"[_.-](?:l|lab|m)$")
+_DIGITS = re.compile(r"\d+")
 _NOT_CLASSES = re.compile(r"segmentationobject|segmentationclass(?:vis|aug)|_gt(?:fine|coarse)_(?:color|instanceids)")
 
 
 def find(tree: Tree) -> list[Path]:
-    if tree.named_file:
+    root = len(str(tree.root)) if tree.root.parts else 0
+    shapes = (
+        set()
+        if tree.named_file
+        else {fold(_DIGITS.sub("0", str(file)[root:].rpartition(".")[0])) for file in tree.images}
+    )
+    if not any(_MASK_WORD.search(shape) or _MASK_ENDING.search(shape) for shape in shapes):  # which is quick to tell
         return []
     images, masks = _sorted_out(tree)
     stems = {_stem(image) for image in images} | {_stem(image, ending=False) for image in images}

@@ -110,13 +110,15 @@ class Tree:
     def _locate(self, name: str, source: Path, split: str | None, anywhere: bool) -> Path | None:
         *stated, base = fold(name).split("/")
         ranked = []
-        for image in self._by_name.get(base, ()):
+        for image in (namesakes := self._by_name.get(base, ())):
             parts, folder_split = self._folders[image.parent]
             agreeing = _common_length(stated[::-1], parts[::-1])
             if not agreeing and (
                 (stated and stated[-1] in self._folder_names) or not (anywhere or folder_split in (split, None))
             ):
                 continue
+            if len(namesakes) == 1:
+                return image
             rank = (
                 agreeing,
                 folder_split == split,

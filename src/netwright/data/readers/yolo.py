@@ -30,7 +30,7 @@ def find(tree: Tree) -> list[Path]:
     if described:
         return [file for file in described if file.parent == tree.root] or described
     texts = {fold(str(file)): file for file in tree.with_suffix(".txt")}
-    return next(([texts[key]] for image in tree.images for key in _label_keys(image) if key in texts), [])
+    return next(([texts[key]] for image in tree.images if texts for key in _label_keys(image) if key in texts), [])
 
 
 def read(tree: Tree, files: list[Path]) -> Annotations:
