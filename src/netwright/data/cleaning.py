@@ -1,8 +1,6 @@
 """Checks a reader's records against the images, repairs what is harmless, and stops at what is not."""
 
-import itertools
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +11,10 @@ from numpy.typing import NDArray
 from netwright.core.errors import InputError
 from netwright.core.images import Size, UnreadableImageError
 from netwright.data.dataset import Note, Role, Sample
-from netwright.data.probing import Probe, probe, probe_array
+from netwright.data.probing import Probe, probe_all, probe_array
 from netwright.data.readers.records import Annotations, Record
 
 LABEL_FRAMES = ("upright", "stored")
-_BATCH = 16  # files for a thread at a time
 _NO_BOXES, _OBJECT = np.zeros((0, 4), np.float32), np.array([Role.OBJECT], np.int64)
 
 
@@ -36,11 +33,8 @@ def _widespread(faulty: int, total: int) -> bool:
 def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
     result = Cleaned(notes=list(annotations.notes))
     records = _merge(annotations.records, result.notes)
-    with ThreadPoolExecutor(4) as pool:
-        paths = [record.image for record in records if record.array is None]
-        batches = (paths[i : i + _BATCH] for i in range(0, len(paths), _BATCH))
-        files = itertools.chain.from_iterable(pool.map(lambda batch: list(map(probe, batch)), batches))
-        probes = [next(files) if record.array is None else probe_array(record.array) for record in records]
+    files = probe_all([record.image for record in records if record.array is None])
+    probes = [next(files) if record.array is None else probe_array(record.array) for record in records]
     _refuse_unreadable_splits(records, probes)
     labels = {name: i for i, name in enumerate(annotations.classes)}
     dropped: list[Note] = []

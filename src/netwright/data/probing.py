@@ -1,8 +1,11 @@
-"""What can be learned of an image file cheaply. Ordinary PNG files and large JPEGs are checked without decoding."""
+"""What can be learned of an image file cheaply. Ordinary PNG files and JPEGs are checked without decoding."""
 
 import hashlib
 import io
+import os
 import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +16,8 @@ from PIL import Image
 
 from netwright.core.images import JPEG_END, Size, UnreadableImageError, deep_pixels, opened, orientation
 
-_LARGE_JPEG = 300_000  # bytes
+_LARGE_JPEG, _SCAN_START = 300_000, 64  # bytes
+_SMALL = 100_000  # bytes
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any that may not stand within a scan
 
 
@@ -24,6 +28,17 @@ class Probe:
     digest: str
     truncated: bool
     extremes: tuple[float, float] | None  # of images deeper than 8 bits
+
+
+def probe_all(paths: Sequence[Path]) -> Iterator[Probe | UnreadableImageError]:
+    """Large files go to threads. On small ones, threads would only queue for Python's lock."""
+    with ThreadPoolExecutor(4) as pool:
+        ahead = {path: pool.submit(probe, path) for path in paths if _is_large(path)}
+        return iter([ahead[path].result() if path in ahead else probe(path) for path in paths])
+
+
+def _is_large(path: Path) -> bool:
+    return os.path.isfile(path) and path.stat().st_size > _SMALL  # noqa: PTH113 (Path's raises on a long name)
 
 
 def probe(path: Path) -> Probe | UnreadableImageError:
@@ -56,9 +71,11 @@ def probe_array(array: NDArray[Any]) -> Probe:
 
 def _is_truncated(image: Image.Image, data: bytes) -> bool:
     """Raises if the JPEG cannot be decoded even so."""
-    marker = not image.info.get("progressive") and _MARKER.search(data, data.rfind(b"\xff\xda") + 2)
+    scan = data.rfind(b"\xff\xda") + 2
+    marker = not image.info.get("progressive") and _MARKER.search(data, scan)
     if marker and marker[0] == JPEG_END:  # the scan runs to its proper end
-        if len(data) <= _LARGE_JPEG:
+        if len(data) <= _LARGE_JPEG:  # only faults in the tables stop libjpeg, and the scan's start shows those
+            image.fp = io.BytesIO(data[: scan + _SCAN_START] + JPEG_END)  # type: ignore[attr-defined]
             image.draft("L", (1, 1))
             image.load()
         return False
