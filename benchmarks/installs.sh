@@ -15,8 +15,8 @@ for source in dist/*.whl "git+file://$project"; do
 done
 
 python3 -m venv small
-small/bin/pip install --quiet --no-deps dist/*.whl
 small/bin/pip install --quiet numpy onnxruntime pillow pydantic rich typer
+small/bin/pip install --quiet --no-deps dist/*.whl
 small/bin/netwright predict runs/demo runs/demo/data/test/shelf_00001.jpg
 small/bin/netwright bench runs/demo
 small/bin/netwright profile 2>/dev/null

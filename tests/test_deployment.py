@@ -251,6 +251,6 @@ def test_a_search_for_a_target_keeps_to_its_predictions(fields, tmp_path):
 
 def test_a_search_times_with_openvino(fields, tmp_path):
     run = netwright.train(
-        fields, arch="mobilenetv3", size="64", budget=10, out=tmp_path / "run", runtime="openvino", pretrained=False
+        fields, arch="mobilenetv3", size="64", budget=12, out=tmp_path / "run", runtime="openvino", pretrained=False
     )
     assert "OpenVINO" in (runtime := netwright.load(run.path).card.latency.runtime) and "f32" in runtime

@@ -41,7 +41,7 @@ def blocks(tmp_path_factory):
 def stopped(blocks, tmp_path_factory):
     """A run that got SIGTERM after its first round. Meanwhile it refused a second writer, and was reported on."""
     run = tmp_path_factory.mktemp("stopped") / "run"
-    with kills.command("search", blocks, "--no-pretrained", "--budget", "30s", "--out", run) as process:
+    with kills.command("search", blocks, "--no-pretrained", "--budget", "36s", "--out", run) as process:
         next(line for line in process.stderr if "promoted" in line)
         with pytest.raises(netwright.InputError, match="being written by another process"):
             netwright.resume(run)

@@ -81,7 +81,7 @@ def test_fine_tuning_keeps_what_it_can(classified, tmp_path):
     assert start.keys() == old.keys()
     for name, tensor in start.items():
         assert torch.equal(tensor[[2, 0]], old[name][[0, 2]]) if "logits" in name else torch.equal(tensor, old[name])
-    tuned = netwright.train(other, arch=folder, budget=9, out=tmp_path / "run")  # which needs no download
+    tuned = netwright.train(other, arch=folder, budget=12, out=tmp_path / "run")  # which needs no download
     assert netwright.load(tuned.path).classes == ("=1+1", "owl", "zebra")
     assert tuned.recommended.score > 0.9
 

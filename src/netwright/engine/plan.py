@@ -31,7 +31,7 @@ class Plan:
         pace = capacity / budget  # 15 on two cores
         return cls(
             recipe=Recipe(
-                batch_size=round((8 if pace < 60 else 16 if pace < 240 else 32) * _BATCH_FACTORS.get(head, 1)),
+                batch_size=round((8 if pace < 60 else 16) * _BATCH_FACTORS.get(head, 1)),
                 learning_rate=4e-3 / (1 + doublings),
                 backbone_rate=0.4 if pretrained else 1.0,
                 frozen_start=pretrained and capacity < 10_000,

@@ -12,7 +12,7 @@ from netwright.runtime.detections import Detections
 from netwright.runtime.segmentation import Segmentation
 from netwright.runtime.whole import Classification
 
-_MOST_CAPTIONS = 40  # more would hide the picture
+_MOST_CAPTIONS = 40  # more would hide the picture, and a small one has room for fewer
 _MOST_LEGEND_ROWS, _LEAST_LEGEND_SIDE = 12, 160
 _HEAT = np.array([(0, 0, 0), (90, 20, 130), (220, 60, 60), (255, 170, 20), (255, 255, 200)])
 
@@ -20,7 +20,7 @@ _HEAT = np.array([(0, 0, 0), (90, 20, 130), (220, 60, 60), (255, 170, 20), (255,
 def draw(image: Image.Image, found: Detections) -> Image.Image:
     """A crowd gets thin lines and one legend in place of captions. In a crowd of one class, each box has its colour."""
     picture = image.copy()
-    pen, crowded = ImageDraw.Draw(picture), len(found) > _MOST_CAPTIONS
+    pen, crowded = ImageDraw.Draw(picture), len(found) > min(_MOST_CAPTIONS, max(image.size) // 16)
     scale = max(1, round(max(image.size) / 400))
     font = _font(image)
     sides = (found.boxes[:, 2:] - found.boxes[:, :2]).min(1)
