@@ -148,7 +148,7 @@ def test_the_test_split_is_never_decoded_and_a_failure_costs_one_trial(shelves, 
     monkeypatch.setattr(
         ImageCache, "get", lambda self, samples: seen.update(s.path.parent.name for s in samples) or get(self, samples)
     )
-    run = netwright.search(shelves, out=tmp_path / "run", budget=15, pretrained=False, trials=3)
+    run = netwright.search(shelves, out=tmp_path / "run", budget=15, pretrained=False, trials=3, threads=np.int64(1))
     assert seen == {"train", "val"}
     assert len({trial.architecture for trial in run.trials}) <= 3
     assert ["out of luck" in trial.reason for trial in run.trials if trial.state == "failed"] == [True]

@@ -159,4 +159,5 @@ def _connect(path: Path) -> sqlite3.Connection:
 
 
 def _json(value: object) -> str:
-    return json.dumps(value, default=lambda each: each.model_dump())
+    """Besides plain values, it takes models and NumPy's numbers."""
+    return json.dumps(value, default=lambda each: each.model_dump() if isinstance(each, BaseModel) else each.item())
