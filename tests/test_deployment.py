@@ -44,7 +44,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 def write_video(path, images):
     with av.open(str(path), "w") as container:
         stream = container.add_stream("ffv1" if path.suffix == ".mkv" else "mpeg4", 10)
-        stream.width, stream.height, stream.pix_fmt = *images[0].size, "bgr0" if path.suffix == ".mkv" else "yuv420p"
+        stream.cctx.width, stream.cctx.height = images[0].size
+        stream.cctx.pix_fmt = "bgr0" if path.suffix == ".mkv" else "yuv420p"
         for image in [*map(av.VideoFrame.from_image, images), None]:
             container.mux(stream.encode(image))
 

@@ -61,6 +61,7 @@ def test_a_run_survives_kills_at_random_moments(blocks, fields, tmp_path, space,
 def test_a_signal_delivers_the_best_so_far_and_ends_no_trial(stopped, blocks):
     run = netwright.open_run(stopped)
     assert not run.finished
+    assert sum(kills.position(stopped)["seconds"].values()) < sum(run.seconds.values())
     assert netwright.evaluate(stopped, blocks)["ap"] == pytest.approx(run.recommended.score, abs=1e-6)
     assert not any(trial.state == "delivered" for trial in run.trials)
 

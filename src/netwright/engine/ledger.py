@@ -52,7 +52,7 @@ class Ledger:
         """It takes up whatever the store holds."""
         self.store, self.position, self.stop = store, position, stop
         self._workshop, self._clock, self._watcher, self._most_trials = workshop, clock, watcher, trials
-        self._checkpoint, self._next_save = Checkpoint(store.folder), 0.0
+        self._checkpoint, self._next_save, self._stopped = Checkpoint(store.folder), 0.0, False
         self._held: list[str] | None = None  # messages that wait for a save
         self.numbered: dict[int, Candidate] = {}
         self.tried: dict[Architecture, Candidate] = {}  # without int8 versions
@@ -138,7 +138,9 @@ class Ledger:
         start, position = time.monotonic(), self.position
         with self._clock.spending("saving"):
             index = self._workshop.save(self._checkpoint)
-            position.budget, position.seconds = self._clock.budget, self._clock.breakdown()
+            if not self._stopped:  # exporting after an interruption is not charged to the budget
+                position.budget, position.seconds = self._clock.budget, self._clock.breakdown()
+            self._stopped = self.stop.is_set()
             self.store.set_facts(position=position, weights=index)
             self.store.commit()
             self._checkpoint.keep_only(index.files)

@@ -23,7 +23,7 @@ def frames(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     """A video's upright frames, one at a time. Each has its time under "seconds" in its `info`."""
     with _opened(Path(path)) as container:
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"  # which decodes the next frames while the caller works
+        stream.cctx.thread_type = "AUTO"  # which decodes the next frames while the caller works
         for frame in container.decode(stream):
             image = Image.fromarray(frame.to_ndarray(format="rgb24"))
             image = image.rotate(frame.rotation, expand=True) if frame.rotation else image
@@ -36,7 +36,7 @@ class Recorder:
 
     def __init__(self, path: Path, like: Path) -> None:
         with _opened(like) as container:
-            rate = container.streams.video[0].average_rate or Fraction(25)
+            rate = Fraction(float(container.streams.video[0].average_rate or 25))
         self._av = optional("av", "video")
         self._container = self._av.open(str(path.absolute()), "w")
         self._stream = self._container.add_stream("h264", rate.limit_denominator(1001), {"preset": "veryfast"})
@@ -44,7 +44,7 @@ class Recorder:
 
     def add(self, picture: Image.Image) -> None:
         if not self._started:
-            self._stream.width, self._stream.height = (side + side % 2 for side in picture.size)
+            self._stream.cctx.width, self._stream.cctx.height = (side + side % 2 for side in picture.size)
             self._started = True
         self._container.mux(self._stream.encode(self._av.VideoFrame.from_image(picture)))
 
