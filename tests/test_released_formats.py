@@ -42,3 +42,14 @@ def test_a_saved_run_is_reported_on_timed_and_exported(tmp_path):
     assert netwright.export(run, "torch", out=tmp_path, images=[RELEASED / "synthetic-shelf.png"])["agreement"] == 1
     with pytest.raises(netwright.InputError, match=r"no checkpoint.*netwright train"):
         netwright.resume(run)
+
+
+def test_a_saved_interrupted_run_resumes_beside_its_moved_data(tmp_path):
+    run = shutil.copytree(RELEASED / "format-1-interrupted", tmp_path / "run")
+    shutil.copy(RELEASED / "synthetic-diagonals.npz", tmp_path)
+    early = netwright.open_run(run)
+    assert not early.finished and "Worst cases" in netwright.write_report(run).read_text()
+    (before,), resumed = early.trials, netwright.resume(run)
+    (after,) = resumed.trials
+    assert after.events[: len(before.events)] == before.events
+    assert (resumed.finished, after.state, resumed.recommended.score) == (True, "delivered", 1)

@@ -34,8 +34,9 @@ class Delivery:
 
     @property
     def front(self) -> list[Offer]:
-        """Fastest first."""
-        offers = self.offers + self._earlier
+        """Fastest first. Of a trial's earlier and later model, whose latencies differ by chance, the better counts."""
+        worst_first = sorted(self._earlier + self.offers, key=lambda each: each.point.score)
+        offers = list({each.candidate: each for each in worst_first}.values())
         floor = _USELESS * max((each.point.score for each in offers), default=0)
         ranked = zip(offers, ranks([each.point for each in offers]), strict=True)
         front = {each.point: each for each, rank in ranked if rank == 0 and each.point.score >= floor}
