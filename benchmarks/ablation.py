@@ -11,7 +11,7 @@ from pathlib import Path
 
 import fixed
 import torch
-from compare import latencies
+from harness import latencies
 
 from netwright.core.images import letterbox, read_image
 from netwright.core.parts import RetinaHead, octaves

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import torch
-from compare import coco_ap
+from peer_detect import coco_ap
 from safetensors.torch import load_file
 
 import netwright

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
-from compare import latencies, run_measured
+from harness import latencies, run_measured
 from safetensors.torch import load_file
 from torchvision.transforms import v2
 

@@ -8,7 +8,7 @@ import argparse
 import json
 from pathlib import Path
 
-from compare import run_measured
+from harness import run_measured
 
 import netwright
 from netwright.data.synthetic import write_shelves

@@ -7,7 +7,7 @@ import argparse
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from compare import run_measured
+from harness import run_measured
 
 from netwright.data.synthetic import write_shelves
 from netwright.runs.store import Store

@@ -13,7 +13,7 @@ import netwright
 from netwright.api.measuring import sample_inputs
 from netwright.data.reading import read_dataset
 from netwright.deploy.timing import Stopwatch
-from netwright.runtime.session import default_threads, open_graph
+from netwright.runtime.session import open_graph, timing_threads
 
 
 def main():
@@ -33,7 +33,7 @@ def main():
         for precision, folder in (("float32", best.path), ("int8", int8)):
             for runtime in ("onnxruntime", "openvino"):
                 score = netwright.evaluate(netwright.load(folder, runtime=runtime), args.data)[run.metric]
-                infer = open_graph(folder / "model.onnx", default_threads(), runtime)
+                infer = open_graph(folder / "model.onnx", timing_threads(), runtime)
                 ms = stopwatch.measure_ms([functools.partial(infer, each) for each in inputs], 60)
                 rows.append((precision, runtime, score, ms / stopwatch.usual_ms))
     stopwatch.recalibrate()

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from compare import latencies
+from harness import latencies
 
 import netwright
 from netwright.core.parts import PyramidNeck

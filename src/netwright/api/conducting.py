@@ -25,7 +25,7 @@ from netwright.engine.progress import Progress, Watcher
 from netwright.runs.folder import CHECKPOINT, Interrupted
 from netwright.runs.store import Store
 from netwright.runtime.model import TILES
-from netwright.runtime.session import default_threads, describe_runtime, usable_cores
+from netwright.runtime.session import describe_runtime, timing_threads, usable_cores
 from netwright.tasks.classify import metrics as classify
 from netwright.tasks.detect import metrics as detect
 from netwright.tasks.embed import metrics as embed
@@ -96,7 +96,7 @@ def _conduct(order: Order, data: Path, store: Store, clock: Clock, ray: str | No
             make_space=lambda statistics, capacity: request.make(dataset, statistics, capacity, tiles),
             make_strategy=request.make_strategy,
             limit=Limit(order.limit_ms or math.inf),
-            target=Target(runtime, min(threads or default_threads(), usable_cores()), order.target),
+            target=Target(runtime, timing_threads(threads), order.target),
             separate=request.space != "auto" and not request.differentiable,
             differentiable=request.differentiable,
             metric=metric,

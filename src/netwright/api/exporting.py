@@ -16,7 +16,7 @@ from netwright.deploy.agreement import MEANINGS, agreement
 from netwright.runs.folder import model_folder
 from netwright.runtime.card import CARD, GRAPH, Card
 from netwright.runtime.model import Model, Source
-from netwright.runtime.session import Infer, default_threads, open_graph, require_support
+from netwright.runtime.session import Infer, open_graph, require_support, timing_threads
 
 FORMATS = {  # the end of the file's name, and the least agreement with the original
     "onnx": (".onnx", 0.999),
@@ -55,7 +55,7 @@ def export(
     if card.latency.precision == "int8" and format == "openvino":  # runtimes round differently
         least = FORMATS["onnx-int8"][1]
     files, infer = _convert(format, graph, folder, card, inputs)
-    found = agreement(card, open_graph(graph, default_threads()), infer, inputs)
+    found = agreement(card, open_graph(graph, timing_threads()), infer, inputs)
     if found is None:
         raise InputError(f"The model finds nothing in {source}, so the export cannot be checked. Give --images.")
     if not found >= least:
@@ -86,12 +86,12 @@ def _convert(format: str, graph: bytes, folder: Path, card: Card, inputs: list[P
         with tempfile.TemporaryDirectory() as scratch:
             openvino.save_model(converted, path := Path(scratch, "model.xml"), compress_to_fp16=False)
             files = [path.read_bytes(), path.with_suffix(".bin").read_bytes()]
-            return files, open_graph(path, default_threads(), "openvino")
+            return files, open_graph(path, timing_threads(), "openvino")
     if format != "onnx":
         from netwright.deploy.precision import to_float16, to_int8
 
         graph = to_float16(graph) if format == "onnx-fp16" else to_int8(graph, inputs)
-    return [graph], open_graph(graph, default_threads())
+    return [graph], open_graph(graph, timing_threads())
 
 
 def _module(folder: Path, card: Card) -> tuple[Any, tuple[str, ...]]:

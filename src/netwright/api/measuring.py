@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from netwright.core.errors import require_positive
 from netwright.core.files import require_new
 from netwright.core.folders import STORE
 from netwright.core.images import Pixels
@@ -21,8 +20,8 @@ from netwright.runs.folder import FRONT, MODELS, model_folder, open_run
 from netwright.runs.store import Store
 from netwright.runtime.card import GRAPH
 from netwright.runtime.model import Model, Source
-from netwright.runtime.session import default_threads, open_graph, require_support, usable_cores
-from netwright.runtime.tiles import graph_inputs
+from netwright.runtime.session import open_graph, require_support, timing_threads
+from netwright.runtime.tiles import Layout, graph_inputs
 
 _TURNS, _INPUTS = 30, 16
 
@@ -37,7 +36,7 @@ def profile(
     """Time the probe networks on this machine, and write a file for `search`'s `target`."""
     require_new(path := Path(out), "--out")
     path.parent.mkdir(parents=True, exist_ok=True)
-    measured = Profile.measure(runtime, _threads(threads), progress)
+    measured = Profile.measure(runtime, timing_threads(threads), progress)
     measured.write(path)
     machine = measured.machine.model_dump(include={"hardware", "runtime", "threads"})
     return {"file": str(path), **machine, "probes": measured.probes, "median_error": measured.median_error}
@@ -51,21 +50,19 @@ def bench(
     threads: int | None = None,
 ) -> dict[str, Any]:
     """Time each model of a run, or one model folder, on this machine. The folder is not changed."""
-    machine = describe_machine(runtime, _threads(threads))
+    machine = describe_machine(runtime, timing_threads(threads))
     folders = [each.path for each in open_run(run).models] if Path(run, FRONT).exists() else [model_folder(run)]
     stopwatch, rows = Stopwatch(), []
     for folder in folders:
         model = Model(folder, threads=1)
         require_support(runtime, model.card.suppression)
-        (inputs, source), infer = (
-            sample_inputs(model, images, _INPUTS),
-            open_graph(folder / GRAPH, machine.threads, runtime),
+        (pictures, source), architecture = _images(model, images[:_INPUTS]), model.card.architecture
+        infer = open_graph(folder / GRAPH, machine.threads, runtime)
+        ms = stopwatch.measure_ms(
+            [functools.partial(infer, each) for each in _inputs(model, pictures, _INPUTS)], _TURNS
         )
-        ms = stopwatch.measure_ms([functools.partial(infer, each) for each in inputs], _TURNS)
-        tiles = len(
-            graph_inputs(model.card.architecture, (first := _images(model, images[:1])[0][0]), first.size)[0].tiles
-        )
-        rows.append((model.card, folder.resolve().name, tiles * ms / stopwatch.usual_ms))
+        tiles = Layout.of(pictures[0].size, architecture.size, architecture.tiling).tiles
+        rows.append((model.card, folder.resolve().name, len(tiles) * ms / stopwatch.usual_ms))
     stopwatch.recalibrate()
     models = [
         {"name": name, "score": card.score, "latency_ms": ratio * stopwatch.usual_ms}
@@ -78,8 +75,12 @@ def bench(
 def sample_inputs(model: Model, images: Sequence[Source], most: int) -> tuple[list[Pixels], str]:
     """Inputs for a model's graph, and what they are."""
     pictures, source = _images(model, images[:most])
+    return _inputs(model, pictures, most), source
+
+
+def _inputs(model: Model, pictures: Sequence[Image.Image], most: int) -> list[Pixels]:
     inputs = (each for image in pictures for each in graph_inputs(model.card.architecture, image, image.size)[1])
-    return list(itertools.islice(inputs, most)), source
+    return list(itertools.islice(inputs, most))
 
 
 def _images(model: Model, given: Sequence[Source]) -> tuple[list[Image.Image], str]:
@@ -90,8 +91,3 @@ def _images(model: Model, given: Sequence[Source]) -> tuple[list[Image.Image], s
         return kept, f"{len(kept)} validation image(s) that the run keeps"
     noise = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
     return [Image.fromarray(noise).resize(model.card.input_size, Image.Resampling.BICUBIC)], "one synthetic image"
-
-
-def _threads(threads: int | None) -> int:
-    require_positive("--threads", threads)
-    return min(threads or default_threads(), usable_cores())

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from netwright.core import pareto
 from netwright.core.decisions import Choose
-from netwright.core.errors import InputError, choose
+from netwright.core.errors import InputError, choose, require_positive
 from netwright.spaces.own import Draw, OwnSpace
 from netwright.strategies.base import Result, Strategy
 from netwright.strategies.choice import NAMES, make_strategy, suited
@@ -43,8 +43,7 @@ class Study:
         strategy: str = "auto",
         seed: int = 0,
     ) -> None:
-        if trials < 1:
-            raise InputError(f"trials should be at least 1, not {trials}.")
+        require_positive("trials", trials)
         self.strategy = suited(trials) if choose("strategy", strategy, NAMES) == "auto" else strategy
         self.trials: list[Trial] = []
         self._cost, self._max_cost = cost, max_cost

@@ -56,8 +56,7 @@ class Order(Value):
 
     @classmethod
     def of(cls, data: Path, run: Path, options: RunOptions, **fields: Any) -> Self:
-        if unknown := options.keys() - RunOptions.__optional_keys__:
-            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+        kept = saved_options(options, RunOptions)
         choose("--flips", options.get("flips", "auto"), FLIPS)
         choose("--tiles", options.get("tiles", "auto"), TILES)
         choose("--suppression", options.get("suppression", "auto"), SUPPRESSIONS)
@@ -67,7 +66,6 @@ class Order(Value):
                 raise InputError("A --target has the runtime that it was profiled with. Leave out --runtime.")
             describe_runtime(runtime)
             require_support(runtime, options.get("suppression"))
-        kept: dict[str, Any] = {name: value for name, value in options.items() if name not in ("progress", "ray")}
         if (names := kept.get("class_names")) and os.path.isfile(names):  # noqa: PTH113 (long text is no error here)
             kept["class_names"] = str(Path(names).resolve())
         return cls(**_places(data, run), options=kept, **fields)
@@ -84,9 +82,13 @@ class Order(Value):
         return self.replace(**_places(data, run), options=options)
 
 
-def require_machine(options: MachineOptions) -> None:
+def saved_options(options: MachineOptions, kind: Any) -> dict[str, Any]:
+    """Checks the options of a call that takes those of `kind`, and gives the ones that an order keeps."""
+    if unknown := options.keys() - kind.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     require_positive("--threads", options.get("threads"))
     require_positive("--workers", options.get("workers"))
+    return {name: value for name, value in options.items() if name not in ("progress", "ray")}
 
 
 def _places(data: Path, run: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Unpack
 
 from netwright.api.conducting import conduct
 from netwright.api.inspection import delivered_model, resolve_architecture
-from netwright.api.orders import MachineOptions, Order, RunOptions, require_machine
+from netwright.api.orders import MachineOptions, Order, RunOptions, saved_options
 from netwright.api.spaces import Request
 from netwright.core.errors import InputError, require_positive
 from netwright.core.folders import unused
@@ -101,10 +101,8 @@ def resume(
     run: PathLike, *, budget: str | float | None = None, data: PathLike | None = None, **options: Unpack[MachineOptions]
 ) -> Run:
     """Continue an interrupted run. `budget` adds time, to a finished one too. `data` says where the data has moved."""
-    if unknown := options.keys() - MachineOptions.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    given = {name: value for name, value in saved_options(options, MachineOptions).items() if value}
     clock, folder = Clock(0) if budget is None else _clock(budget), Path(run)
-    require_machine(options)
     with reopened(folder) as store:
         order = store.value("request", Order)
         if order is None:
@@ -120,7 +118,6 @@ def resume(
             clock.carry_over(position.seconds)
         spent = sum(position.seconds.values()) if position and budget is not None else 0
         clock.budget += max(position.budget if position else order.budget, spent)
-        given = {name: value for name, value in options.items() if value and name not in ("progress", "ray")}
         order = order.located(folder, None if data is None else Path(data))
         order = order.replace(options=order.options | given)
         conduct(order, Path(data or order.data), store, clock, options)
@@ -138,7 +135,6 @@ def _folder(out: PathLike | None, name: str) -> Path:
 
 def _start(data: Path, folder: Path, clock: Clock, options: RunOptions, **fields: object) -> Run:
     order = Order.of(data, folder, options, budget=clock.budget, **fields)
-    require_machine(options)
     with started(folder, request=order) as store:
         conduct(order, data, store, clock, options)
     return open_run(folder)

@@ -24,6 +24,7 @@ SUFFIXES = frozenset(
 PADDING = 114
 VOID = 255  # the label of a pixel that has none
 JPEG_END = b"\xff\xd9"
+_LARGE_JPEG = 2_000_000  # pixels
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")  # none of these starts another program
 
 
@@ -127,6 +128,17 @@ def read_image(path: Path, pixel_range: PixelRange | None = None, *, max_side: i
             return to_rgb(image, pixel_range, data)
         image.draft("RGB", fitted_size(image.size, (max_side, max_side)))
         return fit(to_rgb(image, pixel_range, data), (max_side, max_side))
+
+
+def read_coarsely(path: Path, pixel_range: PixelRange | None, frame: Size, below: float) -> tuple[Image.Image, Size]:
+    """An image that is about to be resized to `frame`, and its upright size. A large JPEG whose sides are under
+    `below` is decoded at a half, a quarter or an eighth of them, so long as that leaves twice the frame."""
+    with opened(path) as (image, data):
+        size = image.size
+        if not (math.prod(size) >= _LARGE_JPEG and max(size) < below and image.draft("RGB", (2 * max(frame),) * 2)):
+            image = to_rgb(image, pixel_range, data)
+            return image, image.size
+        return to_rgb(image), size if orientation(image) < 5 else size[::-1]
 
 
 def fitted_size(size: Size, frame: Size) -> Size:

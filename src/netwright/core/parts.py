@@ -280,10 +280,11 @@ class AsppNeck(Value):
 class MaskHead(Value):
     kind: Literal["mask"] = "mask"
     depth: int = Field(default=0, ge=0, le=8)
+    grain: Literal[1, 2] = 1  # a class is chosen for each square of this many pixels
 
     @property
     def summary(self) -> str:
-        return f"head d{self.depth}" if self.depth else ""
+        return ", ".join([f"head d{self.depth}"] * bool(self.depth) + [f"grain {self.grain}"] * (self.grain > 1))
 
 
 class DenseHead(Value):

@@ -14,7 +14,7 @@ from netwright.core.images import PADDING
 from netwright.runtime.session import INPUT
 
 _KINDS = {
-    "pointwise": "Add Sub Mul Div Relu Clip Max Min Neg Cast Where Greater Less Equal",
+    "pointwise": "Add Sub Mul Div Max Min Neg Cast Where Greater Less Equal",
     "curved": "Sigmoid HardSigmoid HardSwish Tanh Exp Log Sqrt Pow BatchNormalization InstanceNormalization",
     "copied": "Concat Split Slice Pad Expand Tile",
     "scattered": "Transpose Gather GatherElements GatherND ScatterElements ScatterND",

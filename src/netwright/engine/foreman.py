@@ -83,10 +83,11 @@ class Foreman(Workshop):
         for architecture, share in shares.items():
             pools[self.home(architecture)][architecture] = share
         groups = sorted(pools.values(), key=lambda group: -sum(group.values()))
-        hands = groups[: self.width]
-        for group in groups[self.width :]:
+        width = self.width  # which changes as workers come and go
+        hands = groups[:width]
+        for group in groups[width:]:
             min(hands, key=lambda hand: sum(hand.values())).update(group)
-        while len(hands) < self.width:
+        while len(hands) < width:
             hands.append(max(groups, key=lambda group: sum(group.values()) / hands.count(group)))
         return hands
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from netwright.training.trainer import Recipe
 
-_SEARCH_SHARE = 0.58  # of the training schedule; the rest goes to the finalists alone
+SEARCH_SHARE = 0.58  # of the training schedule; the rest goes to the finalists alone
 _OVERHEAD_SHARE = 0.12  # of the time, for timing and scoring between rounds
 _MOST_ROUNDS = 40
 # Detectors with anchors are heavy and slow to start, so they take more steps. A whole image gives one label to learn.
@@ -38,7 +38,7 @@ class Plan:
             ),
             least_crop=128 + 64 * min(doublings, 6),
             families=1 + min(doublings // 2, 2),
-            survivors=4 + min(doublings, 6) - hurried,
+            survivors=5 + min(doublings, 6) - hurried,
             newcomers=3 + min(2 * doublings, 13) - hurried,
             finalists=6 + min(doublings, 5) - hurried,
         )
@@ -53,6 +53,6 @@ class Plan:
         affordable = _OVERHEAD_SHARE * seconds / (seconds_each * (self.survivors + self.newcomers))
         count = min(max(round(affordable), len(stages) if affordable > 0.6 else 0), _MOST_ROUNDS) if stages else 0
         return [
-            (stages[math.floor((i + 0.25) * len(stages) / count)], start + (_SEARCH_SHARE - start) * (i + 1) / count)
+            (stages[math.floor((i + 0.25) * len(stages) / count)], start + (SEARCH_SHARE - start) * (i + 1) / count)
             for i in range(count)
         ]

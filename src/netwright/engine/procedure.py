@@ -5,6 +5,7 @@ A procedure keeps what it needs to go on in the ledger's position, so running it
 
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -26,6 +27,7 @@ from netwright.training.trainer import Schedule
 
 _FLIP_TOLERANCE = 0.8  # a flip is safe if mirrored images keep this share of the score
 _FINAL_LEADER_SHARE = 0.45  # of the steps
+_LINEAGE_SHARES = 2.5  # at least, for candidates that gain nothing from the leader's steps, where another has 1
 _TUNING_PASSES = 1.5  # what choosing the post-processing costs, in proxy scores
 _INT8_SHARE = 0.03  # of the budget, at most
 _CLOSING_SECONDS = 1.5  # for the report, and for Python to exit
@@ -101,7 +103,12 @@ class Procedure(ABC, Generic[SpaceT]):
         steps, and the others split the rest. None: all alike."""
         shares = {each.architecture: 1.0 for each in self._ledger.live}
         if leader_share and len(shares) > 1:
-            shares[self._leader().architecture] = max(1, (len(shares) - 1) * leader_share / (1 - leader_share))
+            leader, kin = self._leader().architecture, Counter(each.lineage for each in shares)
+            shares = {
+                each: 1 if each.lineage == leader.lineage else max(1, _LINEAGE_SHARES / kin[each.lineage])
+                for each in shares
+            }
+            shares[leader] = max(1, (sum(shares.values()) - 1) * leader_share / (1 - leader_share))
         self._workshop.train(shares, schedule, schedule.at(end), self._ledger.say)
 
     def _score_live(self) -> None:

@@ -8,6 +8,7 @@ from netwright.engine.ledger import Candidate
 FLOOR = 0.6  # of the best score: a model below it is not worth having, however fast
 _CHALLENGE = 1.1  # early scores are noisy, so another family must beat the first guess by this factor
 _LATE_START = 1.2  # what an early score owes to pretrained weights, beside one from random weights
+_QUICK = 0.75  # times the first guess's latency
 _LARGER = 1.15  # times the leader's latency
 _EARLY_DOUBT = 0.08  # how far a score may trail at the start of training without meaning much
 _NOISE = 0.005  # a smaller gain does not take the lead
@@ -29,7 +30,7 @@ def next_leader(candidates: Sequence[Candidate], leader: Candidate | None, steps
 
 
 def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidate, progress: float) -> Verdicts:
-    """`progress` is the share of the schedule that has passed: early scores get more benefit of the doubt."""
+    """`progress` is the share of the rounds' time that has passed: early scores get more benefit of the doubt."""
     points = [candidate.point for candidate in candidates]
     doubt = _EARLY_DOUBT * (1 - progress)
     floor = min(FLOOR * leader.point.score, leader.point.score - doubt)
@@ -60,7 +61,15 @@ def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidat
     return verdicts
 
 
-def by_family(seeds: Sequence[Candidate], count: int) -> Verdicts:
+def among_first_guesses(seeds: Sequence[Candidate], families: int) -> Verdicts:
+    """The one to lead comes first. Detectors and segmenters that are far faster than the first stay to be judged later,
+    since they compete for another part of the front, and learn sooner than they deserve."""
+    quick = [each for each in seeds if each.latency_ms < _QUICK * seeds[0].latency_ms and not each.architecture.whole]
+    verdicts = _by_family([each for each in seeds if each not in quick], families)
+    return verdicts | dict.fromkeys(quick, (True, "a first guess for the fast end of the front"))
+
+
+def _by_family(seeds: Sequence[Candidate], count: int) -> Verdicts:
     """Families share no weights, so each one kept costs a full share of the training. The first guess, among the
     pretrained and among the others, has the benefit of the doubt. A slower family pays for its latency."""
     if len(seeds) == 1:
@@ -72,7 +81,5 @@ def by_family(seeds: Sequence[Candidate], count: int) -> Verdicts:
         points.append(Point(cost, score / max(1, cost / seeds[0].latency_ms) ** LATENCY_PRICE))
     kept = select(points, count)
     losing = f"trial {seeds[kept[0]].number} has the best backbone family, and the budget pays for {count}"
-    return {
-        seed: (True, "its backbone family is among the best") if i in kept else (False, losing)
-        for i, seed in enumerate(seeds)
-    }
+    verdicts = {seeds[i]: (True, "its backbone family is among the best") for i in kept}
+    return verdicts | {seed: (False, losing) for seed in seeds if seed not in verdicts}

@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from netwright.core.architecture import Architecture
 from netwright.engine.ledger import Candidate
+from netwright.engine.plan import SEARCH_SHARE
 from netwright.engine.procedure import Procedure
-from netwright.engine.promotion import Verdicts, by_family, by_pareto_rank
+from netwright.engine.promotion import Verdicts, among_first_guesses, by_pareto_rank
 from netwright.spaces.base import Space
 from netwright.strategies.base import Proposal
 from netwright.training.trainer import Schedule
@@ -33,7 +34,7 @@ class SharedRounds(Procedure[Space]):
             for architecture, latency in seeds.items():
                 if ledger.has_room and architecture not in ledger.tried:
                     self._admit(Proposal(architecture), "a first guess from the data", latency=latency)
-            self._round(done, lambda live: by_family(live, plan.families), leader_share=None)
+            self._round(done, self._choose_families, leader_share=None)
         if position.rounds is None:
             start = done if position.round == 1 else self._schedule.progress(time.monotonic())  # the budget has grown
             seconds_each = position.scoring_seconds / self._workshop.width + position.timing_seconds / 2
@@ -61,8 +62,14 @@ class SharedRounds(Procedure[Space]):
                 self._test_flips()
             self._position.round += 1
 
+    def _choose_families(self, live: Sequence[Candidate]) -> Verdicts:
+        verdicts = among_first_guesses(live, self._plan.families)
+        self._position.leader = next(iter(verdicts)).number
+        return verdicts
+
     def _promote(self, live: Sequence[Candidate]) -> Verdicts:
-        return by_pareto_rank(live, self._plan.survivors, self._leader(), self._schedule.progress(time.monotonic()))
+        progress = min(1, self._schedule.progress(time.monotonic()) / SEARCH_SHARE)
+        return by_pareto_rank(live, self._plan.survivors, self._leader(), progress)
 
     def _recruit(self) -> None:
         """Fill the round with proposals that are new, within the limit, and not pruned by the strategy."""

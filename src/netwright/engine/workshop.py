@@ -15,6 +15,7 @@ from netwright.core.files import Value
 from netwright.data.augment import Flips
 from netwright.engine.checkpoint import Checkpoint
 from netwright.engine.clock import Clock
+from netwright.nets.folding import folded
 from netwright.nets.network import Builder, Network
 from netwright.nets.remap import remap
 from netwright.nets.trellis.latency import Times
@@ -147,7 +148,9 @@ class Workshop:
     def score(self, architecture: Architecture, mirrors: Sequence[Flips] = (Flips(),)) -> list[float]:
         """Proxy scores: those of the weights so far, on part of the validation images, mirrored each way."""
         with failing_as("scoring"), self._clock.spending("scoring"):
-            return self.judge.score(self.settled(architecture, PROXY_BATCHES), mirrors)
+            network = self.settled(architecture, PROXY_BATCHES)
+            with folded(network):
+                return self.judge.score(network, mirrors)
 
     def settled(self, architecture: Architecture, batches: int) -> Network:
         learner = self.learner(architecture)

@@ -1,9 +1,11 @@
 """A delivered model, ready to predict."""
 
 import functools
+import itertools
+import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, overload
@@ -14,13 +16,13 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from PIL import Image
 
 from netwright.core.errors import InputError, choose
-from netwright.core.images import Pixels, from_array, read_image, to_rgb
+from netwright.core.images import Pixels, Size, from_array, read_coarsely, read_image, to_rgb
 from netwright.runtime.card import CARD, GRAPH, Card
 from netwright.runtime.detections import Detections
 from netwright.runtime.scale import certainty, probes
 from netwright.runtime.seams import join
 from netwright.runtime.segmentation import Segmentation, join_masks
-from netwright.runtime.session import open_graph, require_support, usable_cores
+from netwright.runtime.session import Infer, open_graph, require_support, usable_cores
 from netwright.runtime.tiles import Layout, Tile
 from netwright.runtime.whole import Classification, Embedding
 
@@ -49,9 +51,11 @@ class Model:
         if self._tiles and not self._tiling:
             raise InputError(f"{path / CARD} does not record the scale of its training images, which --tiles on needs.")
         self._threads = threads or min(self.card.latency.threads, usable_cores())
+        self._runtime = runtime
         try:
-            self._graph = open_graph(path / GRAPH, self._threads, runtime)
-        except (failures.NoSuchFile, failures.InvalidProtobuf, failures.InvalidArgument, failures.Fail, RuntimeError):
+            self._file = (path / GRAPH).read_bytes()
+            self._graph = open_graph(self._file, self._threads, runtime)
+        except (OSError, failures.InvalidProtobuf, failures.InvalidArgument, failures.Fail, RuntimeError):
             raise InputError(f"{path / GRAPH} is missing or damaged. Copy the whole model folder again.") from None
 
     @property
@@ -71,19 +75,21 @@ class Model:
         """Predict on a path, a PIL image or an RGB array; or on a list of them, which gives a list."""
         if isinstance(images, list | tuple):
             return list(self.stream(images, min_score=min_score))
-        return self._run(self._prepare(images), min_score)
+        return self._run(images, min_score, self._graph)
 
     def stream(self, images: Iterable[Source], *, min_score: float | None = None) -> Iterator[Prediction]:
-        """Predict on each image in turn, while the next few are decoded."""
-        pending: deque[Future[_Prepared | Pixels]] = deque()
+        """Predict on each image in turn. The next few are worked on meanwhile, one on each thread."""
+        # A camera loop may refill the same array before a worker reads it.
+        held = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
+        first, pending = list(itertools.islice(held, 2)), deque[Future[Prediction]]()
+        graph = self._one_thread_graph if len(first) > 1 else self._graph
         with ThreadPoolExecutor(self._threads) as pool:
-            for image in images:
-                # A camera loop may refill the same array before a worker reads it.
-                pending.append(pool.submit(self._prepare, image.copy() if isinstance(image, np.ndarray) else image))
+            for image in itertools.chain(first, held):
+                pending.append(pool.submit(self._run, image, min_score, graph))
                 if len(pending) > 2 * self._threads:
-                    yield self._run(pending.popleft().result(), min_score)
+                    yield pending.popleft().result()
             for future in pending:
-                yield self._run(future.result(), min_score)
+                yield future.result()
 
     def read(self, source: Source) -> Image.Image:
         """The upright RGB image to which this model's results refer."""
@@ -99,35 +105,56 @@ class Model:
             raise InputError(f"An image array should have the shape [height, width, 3], not {list(source.shape)}.")
         return from_array(array, pixel_range)
 
-    def _prepare(self, source: Source) -> _Prepared | Pixels:
+    @functools.cached_property
+    def _one_thread_graph(self) -> Infer:
+        """Threads that have an image each never wait for one another, as those do that share a layer."""
+        return open_graph(self._file, 1) if self._runtime == "onnxruntime" and self._threads > 1 else self._graph
+
+    @property
+    def _tiling_side(self) -> float:
+        """The longer side from which an image may be cut into tiles."""
+        card, large = self.card, self.card.large_images
+        if self._tiles is not None:
+            return 0 if self._tiles else math.inf
+        if card.architecture.tiling:
+            return 0
+        return large.least_side if large and card.task == "detect" else math.inf
+
+    def _open(self, source: Source) -> tuple[Image.Image, Size]:
+        """The image, or as much of it as the model needs, and its size."""
+        if isinstance(source, str | os.PathLike) and not self.card.architecture.transform:
+            return read_coarsely(Path(source), self.card.resize.pixel_range, self.card.input_size, self._tiling_side)
         image = self.read(source)
-        if self.card.architecture.whole:
-            return self.card.architecture.fitted(image)
+        return image, image.size
+
+    def _prepare(self, image: Image.Image, size: Size) -> _Prepared:
         card, tiles = self.card, self._tiles
-        large = card.task == "detect" and card.large_images and max(image.size) >= card.large_images.least_side
+        large = card.task == "detect" and card.large_images and max(size) >= card.large_images.least_side
         if tiles is None and not large:
             tiles = card.architecture.tiling is not None
-        whole = Layout.of(image.size, card.input_size, None)
+        whole = Layout.of(size, card.input_size, None)
         return _Prepared(
             None if tiles else (whole, whole.pixels(image, whole.tiles[0])),
-            None
-            if tiles is False
-            else (Layout.of(image.size, card.input_size, self._tiling), image.copy() if image is source else image),
+            None if tiles is False else (Layout.of(size, card.input_size, self._tiling), image),
         )
 
-    def _run(self, prepared: _Prepared | Pixels, min_score: float | None) -> Prediction:
-        card = self.card
+    def _run(self, source: Source, min_score: float | None, graph: Infer) -> Prediction:
+        card, names = self.card, (self.card.classes, self.card.class_ids)
         if min_score is not None and card.task != "detect":
             raise InputError(f"A minimum score is for detectors, and the task of {self.path} is {card.task}.")
-        if not isinstance(prepared, _Prepared):
-            found = self._infer(prepared)[0][0]
-            return Embedding(found) if card.task == "embed" else Classification(found, card.classes, card.class_ids)
-        if card.task == "segment":
-            layout, masks = self._view(prepared, lambda pixels, _: self._infer(pixels)[0][0])
-            return Segmentation(join_masks(layout, masks), self.classes, self.card.class_ids)
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score should be between 0 and 1, not {min_score}.")
-        return join(*self._view(prepared, self._detect)).above(self.min_score if min_score is None else min_score)
+        image, size = self._open(source)
+        if card.architecture.whole:
+            found = graph(card.architecture.fitted(image)[None])[0][0]
+            return Embedding(found) if card.task == "embed" else Classification(found, *names)
+        prepared = self._prepare(image, size)
+        if card.task == "segment":
+            return Segmentation(join_masks(*self._view(prepared, lambda pixels, _: graph(pixels[None])[0][0])), *names)
+        seen = self._view(
+            prepared, lambda pixels, tile: Detections.from_outputs(graph(pixels[None]), 0, tile.size, *names)
+        )
+        return join(*seen).above(self.min_score if min_score is None else min_score)
 
     def _view(self, prepared: _Prepared, see: Callable[[Pixels, Tile], Any]) -> tuple[Layout, list[Any]]:
         """The layout that suits the image, and what the model sees in each of its tiles."""
@@ -145,9 +172,3 @@ class Model:
             if as_one >= in_tiles and as_one > 0:
                 return whole, resized
         return layout, [*map(seen, layout.tiles)]
-
-    def _detect(self, pixels: Pixels, tile: Tile) -> Detections:
-        return Detections.from_outputs(self._infer(pixels), 0, tile.size, self.classes, self.card.class_ids)
-
-    def _infer(self, pixels: Pixels) -> Sequence[NDArray[Any]]:
-        return self._graph(pixels[None])

@@ -9,7 +9,7 @@ from typing import Any
 import onnxruntime
 from numpy.typing import NDArray
 
-from netwright.core.errors import InputError, choose, optional
+from netwright.core.errors import InputError, choose, optional, require_positive
 
 Infer = Callable[[NDArray[Any]], Sequence[NDArray[Any]]]  # a graph, in any runtime: [N, H, W, 3] to its outputs
 RUNTIMES = ("onnxruntime", "openvino", "cuda")
@@ -22,8 +22,9 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def default_threads() -> int:
-    return min(usable_cores(), _MOST_DEFAULT_THREADS)
+def timing_threads(wanted: int | None = None) -> int:
+    require_positive("--threads", wanted)
+    return min(wanted or _MOST_DEFAULT_THREADS, usable_cores())
 
 
 def describe_runtime(runtime: str) -> str:

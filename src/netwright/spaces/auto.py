@@ -14,7 +14,9 @@ from netwright.nets.families import FAMILIES
 from netwright.spaces.edits import Edit, Editing, beside, cut_backbone, other_depths
 from netwright.spaces.sizing import GRAIN, Sizer, frame
 
-_FAMILIES = ("mobilenetv4", "mobilenetv3", "mobilenetv2", "resnet18", "resnet50")
+_FAMILIES = ("mobilenetv4", "mobilenetv2", "resnet18", "resnet50")
+_LEAN_FAMILY = "mobilenetv3"  # its first stages are narrow, so it can afford many pixels
+_STEPS_FOR_A_BLOCK = 800  # a first guess keeps a block at stride 16 for each so many steps that the budget pays for
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _CONTEXTS = _HEAD_DEPTHS = range(4)
 _SMALL_OBJECT = 19  # pixels that the small objects should span in the first guess
@@ -47,7 +49,8 @@ class AutoSpace(Editing):
 
     def __init__(self, statistics: Statistics, capacity: float, *, tiles: bool | None = None) -> None:
         self._statistics = statistics
-        self._scale, self.sources = budget_scale(capacity), affordable_families(capacity)
+        self._scale, self.sources = budget_scale(capacity), [*affordable_families(capacity), _LEAN_FAMILY]
+        self._blocks = round(capacity / _STEPS_FOR_A_BLOCK)
         side = self._enlargement * statistics.image_side
         self._most_side: float = max(frame(min(max(1.5 * side, 96), 768 * self._scale, 2048), 1))
         wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * self._scale**0.7
@@ -59,6 +62,15 @@ class AutoSpace(Editing):
         self.max_side = self.sizer.most_side(self._most_side)
 
     def seeds(self) -> list[Architecture]:
+        """A first guess for each family, and two for the fast end. There, pixels are worth more than layers."""
+        first = self._first_guess()
+        guesses = [_with_family(first, family, self._blocks) for family in self.sources[:-1]]
+        neck = first.neck.replace(width=beside(first.neck.width, WIDTHS)[0], context=max(1, first.neck.context))
+        slim = self._resized(_with_family(first, self.sources[0], min(1, self._blocks // 3)), 0.75)
+        lean = self._resized(_with_family(first, _LEAN_FAMILY, 0), 0.9)
+        return [*guesses, slim.replace(neck=neck), lean.replace(neck=neck)]
+
+    def _first_guess(self) -> Own:
         small, large, longest = (
             self._side * value for value in (self._statistics.small, self._statistics.large, self._statistics.longest)
         )
@@ -68,17 +80,18 @@ class AutoSpace(Editing):
         width = min(WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48, 16: 64}[finest] * max(1, self._scale)))
         neck = PyramidNeck(levels=levels, width=width, context=0 if large < 3 * cut else 1 if large < 8 * cut else 2)
         head = DenseHead(bins=min(max(4 * math.ceil(longest / cut / 4 + 0.25), 8), 32))
-        size = self.sizer.fields(self._side)
-        return [
-            Architecture(**size, backbone=cut_backbone(family, cut), neck=neck, head=head) for family in self.sources
-        ]
+        return cast(
+            Own,
+            Architecture(
+                **self.sizer.fields(self._side), backbone=cut_backbone(_FAMILIES[0], cut), neck=neck, head=head
+            ),
+        )
 
     def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
         if stage == "modules":
             return []
         a = cast(Own, architecture)
-        sizes = [self._resized(a, factor) for factor in (0.5, 0.72, 1.25)]
-        return [*sizes[:2], *self._cuts(a), sizes[2], *self._levels(a)]
+        return [self._resized(a, 0.72), self._resized(a, 1.25), *self._cuts(a), *self._levels(a)]
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
         architecture = cast(Own, architecture)
@@ -168,6 +181,12 @@ class AutoSpace(Editing):
 
     def _head_depths(self, a: Own) -> list[Own]:
         return [a.replace(head=_with_depth(a.head, n)) for n in beside(a.head.depth, _HEAD_DEPTHS)]
+
+
+def _with_family(a: Own, family: str, blocks: int) -> Own:
+    """With at most `blocks` removable blocks at each stride from 16."""
+    depths = tuple(depth if i < 2 else min(depth, blocks) for i, depth in enumerate(FAMILIES[family].depths))
+    return a.replace(backbone=cut_backbone(family, a.backbone.cut, depths))
 
 
 def _with_depth(head: DenseHead | MaskHead, depth: int) -> DenseHead | MaskHead:

@@ -1,5 +1,7 @@
 """The `auto` space for segmentation: the same backbones and pyramid, with one output level."""
 
+from typing import cast
+
 from netwright.core.architecture import Architecture
 from netwright.core.parts import STRIDES, MaskHead, PyramidNeck
 from netwright.spaces.auto import WIDTHS, AutoSpace, Own, with_cut, with_levels
@@ -11,16 +13,13 @@ class AutoSegmentSpace(AutoSpace):
 
     _enlargement = 1.45  # pretrained features at stride 8 of an enlarged image beat those at stride 4 of the original
 
-    def seeds(self) -> list[Architecture]:
+    def _first_guess(self) -> Own:
         small, large = (self._side * each for each in (self._statistics.small, self._statistics.large))
         finest, cut = 4 if small < 4 else 8, 16 if large < 160 else 32
         width = min(WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48}[finest] * max(1, self._scale)))
-        parts = {"neck": PyramidNeck(levels=(finest,), width=width, context=2), "head": MaskHead()}
-        parts |= self.sizer.fields(self._side)
-        return [
-            Architecture.model_validate({"task": "segment", "backbone": cut_backbone(family, cut), **parts})
-            for family in self.sources
-        ]
+        neck, backbone = PyramidNeck(levels=(finest,), width=width, context=2), cut_backbone(self.sources[0], cut)
+        size = self.sizer.fields(self._side)
+        return cast(Own, Architecture(task="segment", **size, backbone=backbone, neck=neck, head=MaskHead(grain=2)))
 
     def _cuts(self, a: Own) -> list[Own]:
         return [with_cut(a, cut) for cut in beside(a.backbone.cut, STRIDES[1:])]
@@ -31,4 +30,6 @@ class AutoSegmentSpace(AutoSpace):
         ]
 
     def _heads(self, a: Own) -> list[Own]:
-        return [a.replace(head=MaskHead(depth=0 if a.head.depth else 1))]
+        assert a.head.kind == "mask"
+        heads = a.head.replace(depth=0 if a.head.depth else 1), a.head.replace(grain=3 - a.head.grain)
+        return [a.replace(head=head) for head in heads]

@@ -32,6 +32,12 @@ def prepared(threads: int) -> Iterator[None]:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
         libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
+    with using_threads(threads):
+        yield
+
+
+@contextmanager
+def using_threads(threads: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:

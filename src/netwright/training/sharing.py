@@ -4,7 +4,8 @@ A parameter is identified by its name. A network's parameters are views of the s
 columns, where it is narrower. The optimiser's state and the weight average are shared in the same way.
 """
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 
 import torch
@@ -17,6 +18,7 @@ from netwright.nets.remap import overlay
 
 _BETAS = 0.9, 0.99
 _WEIGHT_DECAY = 0.02
+_FRESH = 0.3  # the latest gradient's own share of a step, beside the momentum's
 _AVERAGE_SPAN = 0.1  # the average looks back over about this share of a tensor's steps
 
 
@@ -116,33 +118,33 @@ def _layout(shape: torch.Size) -> torch.memory_format:
 
 
 class Optimiser:
-    """AdamW and weight averaging on one network's part of the shared weights."""
+    """AdamW and weight averaging on one network's part of the shared weights.
+
+    Steps are quasi-hyperbolic (arXiv 1810.06801). That keeps the weights two or three steps ahead of plain momentum's,
+    which makes up for gradients that are one update old.
+    """
 
     def __init__(self, groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]]) -> None:
         self._groups = groups
         self._parameters = [parameter for group in groups.values() for parameter, _ in group]
         self._slots = [slot for group in groups.values() for _, slot in group]
 
-    def step(self, loss: Tensor, learning_rate: float) -> bool:
-        """Returns False, and changes nothing, if a gradient is not finite."""
-        try:
-            loss.backward()
-            with torch.no_grad():
-                gradients = [each.grad for each in self._parameters if each.grad is not None]
-                if finite := bool(nn.utils.get_total_norm(gradients).isfinite()):
-                    self._update(learning_rate)
-        finally:
-            for parameter in self._parameters:
-                parameter.grad = None
-        return finite
+    def gradients(self, loss: Tensor) -> list[Tensor] | None:
+        """In their parameters' layout, which the fused kernel needs; None if one is not finite. A cell may leave a
+        block or an input unread, and then its layers get zeros."""
+        found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        laid_out = [each.contiguous(memory_format=_layout(each.shape)) for each in found]
+        return laid_out if nn.utils.get_total_norm(laid_out).isfinite() else None
 
-    def _update(self, learning_rate: float) -> None:
+    @torch.no_grad()
+    def update(self, gradients: Sequence[Tensor], learning_rate: float) -> None:
+        remaining = iter(gradients)
         for (rate, decay, dense), group in self._groups.items():
-            slots = [slot for _, slot in group]
-            # A cell may leave a block or an input unread, and then its layers get no gradient.
+            slots, latest = [slot for _, slot in group], list(itertools.islice(remaining, len(group)))
+            weights = [slot.weight for slot in slots]
             adamw(
-                [slot.weight for slot in slots],
-                [torch.zeros_like(each) if each.grad is None else each.grad for each, _ in group],
+                weights,
+                latest,
                 [slot.first_moment for slot in slots],
                 [slot.second_moment for slot in slots],
                 [],
@@ -153,10 +155,14 @@ class Optimiser:
                 amsgrad=False,
                 beta1=_BETAS[0],
                 beta2=_BETAS[1],
-                lr=learning_rate * rate,
-                weight_decay=decay,
+                lr=learning_rate * rate * (1 - _FRESH),
+                weight_decay=decay / (1 - _FRESH),
                 eps=1e-8,
                 maximize=False,
             )
+            spreads = torch._foreach_sqrt([slot.second_moment for slot in slots])
+            torch._foreach_add_(spreads, 1e-8)
+            unbiased = (1 - _BETAS[1] ** torch.stack([slot.steps for slot in slots])).sqrt()
+            torch._foreach_addcdiv_(weights, latest, spreads, (-learning_rate * rate * _FRESH * unbiased).tolist())
         rates = (1 / (1 + _AVERAGE_SPAN * torch.stack([slot.steps for slot in self._slots]))).tolist()
         torch._foreach_lerp_([slot.average for slot in self._slots], [slot.weight for slot in self._slots], rates)

@@ -2,20 +2,25 @@
 
 import itertools
 import math
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
 from netwright.nets.decoupled import ORTHONORMALITY, DecoupledConv2d, orthonormality
+from netwright.nets.folding import folded
 from netwright.nets.network import Network
 from netwright.tasks.base import Task
-from netwright.training.machine import has_bfloat16
+from netwright.training.machine import has_bfloat16, using_threads
 from netwright.training.sharing import Optimiser, SharedWeights
 
 _WARM_UP, _DECAY = 0.03, 0.7  # shares of the schedule
@@ -98,27 +103,42 @@ class Trainer:
     def train(
         self, shares: Mapping[Learner, float], schedule: Schedule, until: float, flips: Flips, tick: Callable[[], None]
     ) -> None:
-        """Take steps on the learners in turn, in proportion to `shares`, until `until` or the schedule's last step."""
+        """Take steps on the learners in turn, in proportion to `shares`, until `until` or the schedule's last step.
+
+        Small layers keep several cores busy badly. So on a CPU, two steps are under way at once, each on half of the
+        threads, and a gradient may be one update old. Everything but the passes through the network holds a lock.
+        """
         optimisers = {each: each.weights.optimiser(each.network, self._recipe.backbone_rate) for each in shares}
-        taken, first = dict.fromkeys(shares, 0), self.steps
-        for learner in shares:
-            self._set_training(learner.network)
-        while taken and (now := time.monotonic()) < until and schedule.taken + self.steps - first < schedule.steps:
-            rate = self._recipe.learning_rate * schedule.factor(now, self.steps - first)
-            learner = min(taken, key=lambda each: (taken[each] + 0.5) / shares[each])
-            learner.network.backbone.progress = schedule.progress(now, self.steps - first)
-            try:
-                self._step(learner, optimisers[learner], rate, flips)
-            except (RuntimeError, MemoryError) as error:
-                if isinstance(error, torch.OutOfMemoryError) and learner.batch_size >= 2 * _LEAST_BATCH:
-                    learner.batch_size //= 2
-                else:
-                    learner.failure = f"training failed: {type(error).__name__}: {error}"
-            learner.weights.count_step(time.monotonic() - now)
-            taken[learner] += 1
-            if learner.failure:
-                del taken[learner]
-            tick()
+        taken, first, lock, done = dict.fromkeys(shares, 0), self.steps, threading.Lock(), threading.Event()
+        threads, lanes = torch.get_num_threads(), self._lanes(shares)
+
+        def lane(tick: Callable[[], None]) -> None:
+            with using_threads(threads // lanes), lock:
+                try:
+                    while (able := [each for each in shares if not each.failure]) and not done.is_set():
+                        now, count = time.monotonic(), self.steps - first
+                        if now >= until or schedule.taken + count >= schedule.steps:
+                            break
+                        learner = min(able, key=lambda each: (taken[each] + 0.5) / shares[each])
+                        learner.network.backbone.progress = schedule.progress(now, count)
+                        taken[learner], self.steps = taken[learner] + 1, self.steps + 1
+                        rate = self._recipe.learning_rate * schedule.factor(now, count)
+                        self._step(learner, optimisers[learner], rate, flips, lock)
+                        learner.weights.count_step((time.monotonic() - now) / lanes)
+                        tick()
+                finally:
+                    done.set()
+
+        with ExitStack() as stack:
+            for learner in shares:
+                self._set_training(learner.network)
+                stack.enter_context(folded(self._frozen(learner.network)))
+            stack.enter_context(using_threads(threads))
+            pool = stack.enter_context(ThreadPoolExecutor(lanes))
+            others = [pool.submit(lane, lambda: None) for _ in range(lanes - 1)]
+            lane(tick)
+            for other in others:
+                other.result()
 
     @torch.no_grad()
     def settle(self, learner: Learner, batches: int, flips: Flips, seconds: float = math.inf) -> Network:
@@ -148,24 +168,49 @@ class Trainer:
                 break
         return network.eval()
 
-    def _step(self, learner: Learner, optimiser: Optimiser, learning_rate: float, flips: Flips) -> None:
-        architecture = learner.network.architecture
-        samples = list(itertools.islice(self._order, learner.batch_size))
-        images, targets = self._task.batch(samples, architecture, flips, self._rng, self.device)
-        half = self._has_bfloat16 and learner.prefers_bfloat16()
-        start = time.perf_counter()
+    def _lanes(self, learners: Iterable[Learner]) -> int:
+        """Decoupled layers and identity losses change their own tensors in a forward pass, so they must take turns."""
+        alone = any(
+            each.network.architecture.operator or each.network.architecture.task == "embed" for each in learners
+        )
+        return 1 if alone or self.device.type != "cpu" or torch.get_num_threads() % 2 else 2
+
+    def _step(
+        self, learner: Learner, optimiser: Optimiser, learning_rate: float, flips: Flips, lock: threading.Lock
+    ) -> None:
+        try:
+            samples = list(itertools.islice(self._order, learner.batch_size))
+            batch = self._task.batch(samples, learner.network.architecture, flips, self._rng, self.device)
+            lock.release()
+            try:
+                gradients = self._gradients(learner, optimiser, *batch)
+            finally:
+                lock.acquire()
+        except (RuntimeError, MemoryError) as error:
+            if isinstance(error, torch.OutOfMemoryError) and learner.batch_size >= 2 * _LEAST_BATCH:
+                learner.batch_size //= 2
+            else:
+                learner.failure = f"training failed: {type(error).__name__}: {error}"
+            return
+        learner.steps += 1
+        learner.bad_steps = 0 if gradients else learner.bad_steps + 1
+        if gradients:
+            optimiser.update(gradients, learning_rate)
+        elif learner.bad_steps >= _MOST_BAD_STEPS:
+            learner.failure = f"training diverged: {_MOST_BAD_STEPS} gradients in a row were not finite"
+
+    def _gradients(
+        self, learner: Learner, optimiser: Optimiser, images: Tensor, targets: Any
+    ) -> Sequence[Tensor] | None:
+        half, start = self._has_bfloat16 and learner.prefers_bfloat16(), time.perf_counter()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=half):
             loss = self._task.loss(learner.network, images, targets)
-        if architecture.operator:
+        if learner.network.architecture.operator:
             loss = loss + ORTHONORMALITY * orthonormality(learner.network)
-        finite = optimiser.step(loss, learning_rate)
+        gradients = optimiser.gradients(loss)
         if len(learner.step_seconds[half]) < _PRECISION_TRIALS:
             learner.step_seconds[half].append(time.perf_counter() - start)
-        self.steps += 1
-        learner.steps += 1
-        learner.bad_steps = 0 if finite else learner.bad_steps + 1
-        if learner.bad_steps >= _MOST_BAD_STEPS:
-            learner.failure = f"training diverged: {_MOST_BAD_STEPS} gradients in a row were not finite"
+        return gradients
 
     def _set_training(self, network: Network) -> None:
         network.train()

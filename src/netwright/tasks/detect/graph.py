@@ -110,7 +110,7 @@ class _DenseGraph(DetectorGraph):
             for level in self.network(normalise(images))
         ]
         extra = [1] * self.network.architecture.soft_iou
-        logits, sides, *overlaps = torch.cat(levels, 2).split(
+        logits, sides, *overlaps = (torch.cat(levels, 2) if len(levels) > 1 else levels[0]).split(
             [self._classes, int(levels[0].shape[1]) - self._classes - sum(extra), *extra], 1
         )
         boxes = decode_boxes(sides, self.cells).transpose(1, 2)

@@ -76,8 +76,11 @@ class SegmenterGraph(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
         (logits,) = self.network(normalise(images))
-        logits = functional.interpolate(logits, self.network.architecture.size[::-1], mode="bilinear")
-        return (logits.argmax(1).to(torch.uint8),)
+        (width, height), head = self.network.architecture.size, self.network.architecture.head
+        assert head.kind == "mask"
+        logits = functional.interpolate(logits, (height // head.grain, width // head.grain), mode="bilinear")
+        mask = logits.argmax(1, keepdim=True).to(torch.uint8)
+        return ((mask if head.grain == 1 else functional.interpolate(mask, (height, width)))[:, 0],)
 
 
 class SegmentationJudge:

@@ -1,4 +1,4 @@
-"""Trains and exports the peer, an Ultralytics YOLO, offline. `compare.py` runs this in a process of its own."""
+"""Trains and exports the peer, an Ultralytics YOLO, offline. `peer_detect.py` runs this in a process of its own."""
 
 import argparse
 import os
@@ -19,24 +19,46 @@ os.environ |= {
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 
-RESNET18 = {
-    "nc": 1,
-    "backbone": [
-        [-1, 1, "TorchVision", [512, "resnet18", None, True, 2, True]],
-        [0, 1, "Index", [128, 6]],
-        [0, 1, "Index", [256, 7]],
-        [0, 1, "Index", [512, 8]],
-    ],
-    "head": [
-        [-1, 1, "nn.Upsample", [None, 2, "nearest"]],
-        [[-1, 2], 1, "Concat", [1]],
-        [-1, 1, "C2f", [128]],
-        [-1, 1, "nn.Upsample", [None, 2, "nearest"]],
-        [[-1, 1], 1, "Concat", [1]],
-        [-1, 1, "C2f", [64]],
-        [[9, 6, 3], 1, "Detect", ["nc"]],
-    ],
-}
+import torch  # noqa: E402 (it reads the number of threads on import)
+
+
+def stages(family, **options):
+    import timm
+
+    from netwright.nets.families import FAMILIES
+
+    return timm.create_model(FAMILIES[family].timm_name, features_only=True, out_indices=(2, 3, 4), **options)
+
+
+class ImageNetBackbone(torch.nn.Module):
+    """Stands in for Ultralytics' `TorchVision`, and gives the maps at strides 8, 16 and 32."""
+
+    def __init__(self, family):
+        super().__init__()
+        self.stages = stages(family)
+
+    def forward(self, x):
+        return self.stages((x - 0.45) / 0.225)
+
+
+def layout(family):
+    channels = stages(family).feature_info.channels()
+    return {
+        "nc": 1,
+        "backbone": [
+            [-1, 1, "TorchVision", [channels[-1], family]],
+            *([0, 1, "Index", [count, i]] for i, count in enumerate(channels)),
+        ],
+        "head": [
+            [-1, 1, "nn.Upsample", [None, 2, "nearest"]],
+            [[-1, 2], 1, "Concat", [1]],
+            [-1, 1, "C2f", [128]],
+            [-1, 1, "nn.Upsample", [None, 2, "nearest"]],
+            [[-1, 1], 1, "Concat", [1]],
+            [-1, 1, "C2f", [64]],
+            [[9, 6, 3], 1, "Detect", ["nc"]],
+        ],
+    }
 
 
 def main():
@@ -49,27 +71,25 @@ def main():
     args = parser.parse_args()
     folder = args.data.parent.resolve()
 
-    import timm
-    import torch
     import ultralytics.data.utils
+    import ultralytics.nn.tasks
     from ultralytics import YOLO, settings
 
     settings.update(sync=False)
     ultralytics.data.utils.check_font = lambda *_: None
 
     def load_imagenet_weights(trainer):
-        source = timm.create_model("resnet18.a1_in1k", pretrained=True)
-        layers = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4")
-        weights = torch.nn.Sequential(*(getattr(source, name) for name in layers)).state_dict()
+        weights = stages(args.model, pretrained=True).state_dict()
         for network in (trainer.model, trainer.ema.ema):
-            network.model[0].m.load_state_dict(weights)
+            network.model[0].stages.load_state_dict(weights)
 
-    if args.model == "resnet18":
-        (folder / "resnet18.yaml").write_text(yaml.safe_dump(RESNET18))
-        model = YOLO(folder / "resnet18.yaml", task="detect")
-        model.add_callback("on_train_start", load_imagenet_weights)
-    else:
+    if args.model.startswith("yolo"):
         model = YOLO(f"{args.model}.yaml")
+    else:
+        ultralytics.nn.tasks.TorchVision = ImageNetBackbone
+        (folder / "peer.yaml").write_text(yaml.safe_dump(layout(args.model)))
+        model = YOLO(folder / "peer.yaml", task="detect")
+        model.add_callback("on_train_start", load_imagenet_weights)
     model.add_callback("on_train_start", lambda _: torch.set_num_threads(CORES))
     model.train(
         data=args.data,
