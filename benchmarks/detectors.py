@@ -62,9 +62,9 @@ def ours(name, size, pixels, boxes, labels):
     def step():
         maps = network.train().features(normalise(pixels))
         if name == "retinanet":
-            optimiser.step(retina_loss(network.head(maps), targets), 1e-9)
+            optimiser.update(optimiser.gradients(retina_loss(network.head(maps), targets)), 1e-9)
         else:
-            optimiser.step(two_stage_loss(network.head, maps, targets), 1e-9)
+            optimiser.update(optimiser.gradients(two_stage_loss(network.head, maps, targets)), 1e-9)
 
     feed = {"images": pixels[:1].cpu().numpy()}
     return network, step, torch.no_grad()(lambda: graph.eval()(pixels[:1])), lambda: session.run(None, feed)

@@ -7,7 +7,7 @@ from PIL import Image
 from writers import notes, random_set, write_yolo
 
 from netwright import InputError
-from netwright.core.images import letterbox, read_image
+from netwright.core.images import letterbox, read_coarsely, read_image
 from netwright.data import cache
 from netwright.data.reading import read_dataset
 
@@ -80,6 +80,20 @@ def test_several_pages_stop(tmp_path):
     Image.fromarray(GREY).save(tmp_path / "images/val/stack.tif", save_all=True, append_images=[Image.fromarray(GREY)])
     with pytest.raises(InputError, match=r"stack\.tif holds several pages"):
         read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("turn", [1, 3, 6])
+def test_a_large_jpeg_is_decoded_no_finer_than_a_model_needs(tmp_path, turn):
+    blotches, exif = np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8), Image.Exif()
+    exif[274] = turn
+    Image.fromarray(blotches).resize((2003, 1501), Image.Resampling.BILINEAR).save(
+        path := tmp_path / "a.jpg", exif=exif
+    )
+    whole, (coarse, size) = read_image(path), read_coarsely(path, None, (160, 128), np.inf)
+    assert (size, max(coarse.size)) == (whole.size, 501)
+    first, second = (np.asarray(each.resize((160, 128)), float) for each in (whole, coarse))
+    assert np.abs(first - second).mean() < 1.5
+    assert read_coarsely(path, None, (160, 128), 2003)[0].size == whole.size
 
 
 def test_letterbox_keeps_the_aspect_ratio():

@@ -5,7 +5,7 @@ from netwright.deploy import timing
 from netwright.engine.gaps import fill_gap
 from netwright.engine.ledger import Candidate
 from netwright.engine.plan import Plan
-from netwright.engine.promotion import by_family, by_pareto_rank, next_leader
+from netwright.engine.promotion import among_first_guesses, by_pareto_rank, next_leader
 
 
 def candidates(*points):
@@ -32,8 +32,12 @@ def test_noise_unseats_neither_the_leader_nor_the_first_family():
     assert [next_leader(early, early[0], steps).number for steps in (200, 2000)] == [0, 1]
     assert next_leader(early, early[2], 200).number == 2
     assert 0 in kept(by_pareto_rank(live, 2, live[0], progress=0.2))
-    assert kept(by_family(candidates((4, 0.50), (3, 0.52)), 1)) == [0]
-    assert kept(by_family(candidates((4, 0.50), (3, 0.60)), 1)) == [1]
+    assert kept(among_first_guesses(candidates((4, 0.50), (3, 0.52)), 1)) == [0]
+    assert kept(among_first_guesses(candidates((4, 0.50), (3, 0.60)), 1)) == [1]
+
+
+def test_a_fast_first_guess_stays_without_taking_the_lead():
+    assert kept(among_first_guesses(candidates((4, 0.3), (9, 0.5), (2, 0.6), (1, 0.1)), 1)) == [1, 2, 3]
 
 
 def test_a_short_front_is_extended_and_a_long_one_is_filled():

@@ -137,7 +137,7 @@ def test_training_from_a_checkpoint_equals_training_on(tmp_path):
         weights.adopt(network)
         optimiser = weights.optimiser(network, 1.0)
         for x in batches:
-            optimiser.step(sum(out.square().mean() for out in network(x)), 1e-2)
+            optimiser.update(optimiser.gradients(sum(out.square().mean() for out in network(x))), 1e-2)
 
     batches, kept, restored = torch.randn(4, 2, 3, 32, 32), SharedWeights(), SharedWeights()
     kept.adopt(Builder(2).build(WIDE))

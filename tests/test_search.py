@@ -132,7 +132,8 @@ def test_an_impossible_latency_limit_is_refused_with_one_that_holds(shelves, tmp
         shelves, max_latency=limit, out=tmp_path / "run", budget=20, pretrained=False, strategy="random"
     )
     assert all(model.latency_ms <= limit for model in run.models)
-    assert all(trial.events[0].latency_ms <= limit for trial in run.trials if trial.events[-1].steps)
+    trained = [trial for trial in run.trials if trial.events[-1].steps and trial.stage != "int8"]
+    assert all(trial.events[0].latency_ms <= limit for trial in trained)
 
 
 def test_the_test_split_is_never_decoded_and_a_failure_costs_one_trial(shelves, tmp_path, monkeypatch):
@@ -140,7 +141,7 @@ def test_the_test_split_is_never_decoded_and_a_failure_costs_one_trial(shelves, 
 
     def fail_once(*arguments):
         exports.append(arguments)
-        if len(exports) == 2:
+        if len(exports) == 4:  # the first after those of the first guesses
             raise RuntimeError("out of luck")
         return export(*arguments)
 
@@ -148,9 +149,9 @@ def test_the_test_split_is_never_decoded_and_a_failure_costs_one_trial(shelves, 
     monkeypatch.setattr(
         ImageCache, "get", lambda self, samples: seen.update(s.path.parent.name for s in samples) or get(self, samples)
     )
-    run = netwright.search(shelves, out=tmp_path / "run", budget=15, pretrained=False, trials=3, threads=np.int64(1))
+    run = netwright.search(shelves, out=tmp_path / "run", budget=15, pretrained=False, trials=4, threads=np.int64(1))
     assert seen == {"train", "val"}
-    assert len({trial.architecture for trial in run.trials}) <= 3
+    assert len({trial.architecture for trial in run.trials}) <= 4
     assert ["out of luck" in trial.reason for trial in run.trials if trial.state == "failed"] == [True]
 
 

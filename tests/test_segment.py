@@ -14,16 +14,18 @@ from test_outputs import predict
 from torch.nn import functional
 
 import netwright
-from netwright.core.parts import Tiling
+from netwright.core.parts import MaskHead, Tiling
 from netwright.data.augment import Flips, crop_batch
 from netwright.data.dataset import Sample
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
-from netwright.nets.network import Builder
+from netwright.deploy.export import export_onnx
+from netwright.nets.network import Builder, normalise
 from netwright.runtime.segmentation import join_masks
 from netwright.runtime.session import open_graph
 from netwright.runtime.tiles import Layout
 from netwright.spaces.auto_segment import AutoSegmentSpace
+from netwright.spaces.presets import PRESETS, for_task
 from netwright.tasks.segment.loss import segment_loss
 from netwright.tasks.segment.metrics import Confusion
 from netwright.tasks.segment.task import SegmenterGraph
@@ -68,6 +70,20 @@ def test_iou_equals_a_count_by_hand_with_classes_matched_by_name():
     ]
     assert confusion.summary()["class_iou"] == pytest.approx({"a": ious[0], "b": ious[1], "c": 0})
     assert confusion.summary()["miou"] == pytest.approx(sum(ious) / 3)
+
+
+@pytest.mark.parametrize("grain", [1, 2])
+def test_a_mask_has_the_input_s_size_at_any_grain(grain):
+    architecture = for_task(PRESETS["mobilenetv4"], "segment").replace(size=(96, 64), head=MaskHead(grain=grain))
+    network, images = Builder(5).build(architecture).train(), torch.randint(0, 256, (4, 64, 96, 3), dtype=torch.uint8)
+    for _ in range(30):
+        network(normalise(images))
+    graph = SegmenterGraph(network).eval()
+    logits = functional.interpolate(network(normalise(images))[0], (64 // grain, 96 // grain), mode="bilinear")
+    expected = logits.argmax(1).numpy().repeat(grain, 1).repeat(grain, 2)
+    (masks,) = open_graph(export_onnx(graph, (96, 64), ["mask"]), 1)(images.numpy())
+    assert len(np.unique(expected)) > 1
+    assert (masks == expected).mean() > 0.999
 
 
 def test_tiles_join_into_the_whole_mask():

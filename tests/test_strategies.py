@@ -112,7 +112,7 @@ def test_results_steer_evolution():
 
 @pytest.mark.parametrize("kind", [Evolution, RandomSearch, Controller, Surrogate])
 def test_a_seed_reproduces_a_strategy(kind):
-    leaders = [evolve(kind(SPACE, seed), peak_at(400, 24), 4) for seed in (0, 0, 1)]
+    leaders = [evolve(kind(SPACE, seed), peak_at(500, 24), 4) for seed in (0, 0, 1)]
     assert leaders[0] == leaders[1] != leaders[2]
 
 
@@ -143,6 +143,8 @@ def test_the_data_and_the_budget_shape_the_space():
     assert (specks.size, specks.neck.levels[0]) == ((512, 512), 4)
     assert stains.size[0] * 2 == stains.size[1] <= 208
     assert stains.neck.levels[0] == 16
-    assert len(AutoSpace(CELLS, 500).seeds()) == 1
-    assert len(AutoSpace(CELLS, 10**6).seeds()) == 5
+    brief, long = (AutoSpace(CELLS, capacity).seeds() for capacity in (500, 10**6))
+    assert [each.backbone.family for each in brief] == ["mobilenetv4", "mobilenetv4", "mobilenetv3"]
+    assert len({each.backbone.family for each in long}) == 5
+    assert [guesses[0].backbone.depths[2] for guesses in (brief, long)] == [1, 5]
     assert AutoSpace(CELLS, 10**6).seeds()[0].size > SEED.size

@@ -1,4 +1,5 @@
 import copy
+import threading
 import time
 from pathlib import Path
 
@@ -13,9 +14,12 @@ from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
+from netwright.nets.folding import folded
 from netwright.nets.network import Builder
+from netwright.spaces.edits import cut_backbone
 from netwright.tasks.detect.task import Detection
 from netwright.training import trainer as training
+from netwright.training.machine import using_threads
 from netwright.training.sharing import SharedWeights
 
 SMALL = Architecture(
@@ -50,23 +54,21 @@ def test_boxes_follow_the_pixels_through_augmentation(seed):
 
 
 @pytest.mark.parametrize("wider_exists", [False, True])
-def test_shared_steps_equal_torch_adamw(wider_exists):
+def test_shared_steps_equal_the_formula_of_qhadam(wider_exists):
     torch.manual_seed(0)
     weights, network = SharedWeights(), Builder(2).build(SMALL).double().to(memory_format=torch.channels_last)
     for each in [Builder(2).build(WIDE).double()] * wider_exists + [network]:
         weights.adopt(each)
     ours = weights.optimiser(network, 1.0)
     reference = copy.deepcopy(network)
-    groups = [
-        {"params": [p for p in reference.parameters() if (p.ndim > 1) == big], "weight_decay": 0.02 * big}
-        for big in (True, False)
-    ]
-    theirs = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.99), foreach=False)
-    for x in torch.randn(3, 2, 3, 32, 32, dtype=torch.double):
-        assert ours.step(sum(out.square().mean() for out in network(x)), 1e-3)
-        theirs.zero_grad()
-        sum(out.square().mean() for out in reference(x)).backward()
-        theirs.step()
+    moments = dict.fromkeys(reference.parameters(), (0, 0))
+    for step, x in enumerate(torch.randn(3, 2, 3, 32, 32, dtype=torch.double), 1):
+        ours.update(ours.gradients(sum(out.square().mean() for out in network(x))), 1e-3)
+        gradients = torch.autograd.grad(sum(out.square().mean() for out in reference(x)), list(moments))
+        for (p, (m, v)), g in zip(list(moments.items()), gradients, strict=True):
+            moments[p] = m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
+            change = (0.7 * m / (1 - 0.9**step) + 0.3 * g) / ((v / (1 - 0.99**step)).sqrt() + 1e-8)
+            p.data -= 1e-3 * (change + 0.02 * (p.ndim > 1) * p.data)
     torch.testing.assert_close(dict(network.named_parameters()), dict(reference.named_parameters()), atol=1e-6, rtol=0)
 
 
@@ -78,17 +80,50 @@ def test_a_larger_child_starts_as_its_parent_and_trains_it():
     weights.adopt(child)
     optimiser = weights.optimiser(child, 1.0)
     torch.testing.assert_close(child(x), before)
-    optimiser.step(child(x)[0].square().mean() + child(x)[1].square().mean(), 1e-2)
+    optimiser.update(optimiser.gradients(child(x)[0].square().mean() + child(x)[1].square().mean()), 1e-2)
     weights.bind(parent, averaged=False)
     assert not torch.allclose(parent(x)[0], before[0], atol=1e-3)
 
 
-def test_a_gradient_that_is_not_finite_leaves_the_shared_weights_alone():
+def test_a_gradient_that_is_not_finite_is_not_handed_on():
     weights, network = SharedWeights(), Builder(2).build(SMALL)
     weights.adopt(network)
-    optimiser, before = weights.optimiser(network, 1.0), copy.deepcopy(network.state_dict())
-    assert not optimiser.step(sum(out.sum() for out in network(torch.randn(1, 3, 32, 32))) * torch.nan, 1e-2)
-    torch.testing.assert_close(network.state_dict(), before, atol=0, rtol=0)
+    loss = sum(out.sum() for out in network(torch.randn(1, 3, 32, 32)))
+    assert weights.optimiser(network, 1.0).gradients(loss * torch.nan) is None
+
+
+@pytest.mark.parametrize("family", ["mobilenetv4", "mobilenetv3", "mobilenetv2", "resnet18"])
+def test_folding_changes_no_output_and_is_undone(family):
+    torch.manual_seed(0)
+    network, x = Builder(2).build(WIDE.replace(backbone=cut_backbone(family, 16))), torch.randn(2, 3, 64, 64)
+    norms = [each for each in network.modules() if isinstance(each, torch.nn.BatchNorm2d)]
+    for tensor in (each for norm in norms for each in (norm.weight, norm.bias, norm.running_mean, norm.running_var)):
+        tensor.data.uniform_(0.5, 1)
+    before, layers = network(x), list(network.modules())
+    with folded(network):
+        assert set(norms).isdisjoint(network.modules())
+        torch.testing.assert_close(network(x), before, atol=1e-3, rtol=1e-3)
+    assert list(network.modules()) == layers
+
+
+def test_two_lanes_take_the_steps_asked_for_and_stop_together(shelves, monkeypatch):
+    dataset, cache = read_dataset(shelves), ImageCache(200, None, folder=None, threads=1)
+    samples, threads, loss = dataset.split("train"), set(), Detection.loss
+    monkeypatch.setattr(Detection, "loss", lambda *arguments: threads.add(threading.get_ident()) or loss(*arguments))
+    task = Detection(dataset, Statistics.of(samples), cache, 64)
+    trainer = training.Trainer(task, samples, training.Recipe(4, 5e-3, 1.0, True), torch.device("cpu"), 0)
+    learner = trainer.enrol(Builder(3).build(SMALL), SharedWeights())
+    before = copy.deepcopy(learner.network.state_dict())
+    with using_threads(2):
+        trainer.train({learner: 1}, training.Schedule(0, 1e18, 21), 1e18, Flips(), lambda: None)
+        assert (learner.steps, len(threads), torch.get_num_threads()) == (21, 2, 2)
+        alive = threading.active_count()
+        with pytest.raises(ZeroDivisionError):
+            trainer.train({learner: 1}, training.Schedule(0, 1e18), 1e18, Flips(), lambda: 1 / 0)
+        assert (threading.active_count(), torch.get_num_threads()) == (alive, 2)
+    changed = {name for name, each in learner.network.state_dict().items() if not each.equal(before[name])}
+    assert {name.split(".")[2] for name in changed if name.startswith("backbone")} == {"1", "2"}
+    cache.close()
 
 
 def test_the_schedule_follows_the_clock():
@@ -113,7 +148,7 @@ def test_the_trainer_lowers_the_loss_of_all_its_learners(shelves, device, bfloat
             return task.loss(trainer.settle(learner, 4, Flips()), images, targets)
 
     def stop_after_enough():
-        if sum(learner.steps for learner in learners) == 150:
+        if sum(learner.steps for learner in learners) >= 150:
             raise StopIteration
 
     before, now = [loss(learner) for learner in learners], time.monotonic()
@@ -125,7 +160,7 @@ def test_the_trainer_lowers_the_loss_of_all_its_learners(shelves, device, bfloat
             Flips(),
             stop_after_enough,
         )
-    assert [learner.steps for learner in learners] == [100, 50]
+    assert [learner.steps for learner in learners] == pytest.approx([100, 50], abs=2)
     for learner, first in zip(learners, before, strict=True):
         assert loss(learner) < 0.8 * first
         assert bool(learner.step_seconds[True]) == bfloat16

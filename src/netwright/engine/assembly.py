@@ -155,7 +155,7 @@ def _capacity(settings: Settings, clock: Clock) -> tuple[float, float]:
 def _set_up(space: Space, lab: Lab, settings: Settings, clock: Clock, seconds: float, capacity: float) -> Setup:
     seeds = settings.limit.fit_seeds(space, lab.time)
     slowest = max(seeds, key=seeds.__getitem__)
-    latency, tiles = lab.time_here(slowest) if settings.target.profile else seeds[slowest], lab.tiles(slowest)
+    latency, tiles = lab.time(slowest, here=True) if settings.target.profile else seeds[slowest], lab.tiles(slowest)
     work = _LEAST_SECONDS + (_LEAST_PASSES / tiles + _WHOLE_PASSES * (tiles > 1)) * latency / 1000
     if clock.remaining < work:
         raise InputError(

@@ -67,6 +67,7 @@ class Lab:
         self.validation, self.target = validation, target
         self._typical = sorted(validation, key=lambda sample: math.prod(sample.size))[len(validation) // 2]
         self.stopwatch = Stopwatch()
+        self._choices: dict[object, Sequence[Any]] = {}  # of post-processing, for each kind of head
 
     def affordable_validation(self, architecture: Architecture, latency_ms: float) -> tuple[int, int]:
         """How many images the budget can decode and score with models of about this latency: for final scores, and
@@ -93,25 +94,17 @@ class Lab:
         """Of a typical validation image."""
         return len(Layout.of(self._typical.size, architecture.size, architecture.tiling).tiles)
 
-    def time(self, architecture: Architecture, *, trained: bool = False) -> float:
+    def time(self, architecture: Architecture, *, trained: bool = False, here: bool = False) -> float:
         """Milliseconds for one tile, times their number. An untrained network finds nothing, so its suppression
-        takes no time."""
+        takes no time. `here`: on this machine, whatever the target."""
         with failing_as("timing"), self._clock.spending("timing"):
-            shop = self._workshop
+            shop, profile = self._workshop, None if here else self.target.profile
             graph = self._export(
                 shop.settled(architecture, PROXY_BATCHES) if trained else shop.builder.build(architecture)
             )
-            if self.target.profile and not trained:
-                return self.target.profile.predict(graph) * self.tiles(architecture)
-            return self._latency(graph, architecture, turns=3)
-
-    def time_here(self, architecture: Architecture) -> float:
-        """On this machine, whatever the target."""
-        target, self.target = self.target, replace(self.target, profile=None)
-        try:
-            return self.time(architecture)
-        finally:
-            self.target = target
+            if profile and not trained:
+                return profile.predict(graph) * self.tiles(architecture)
+            return self._latency(graph, architecture, profile, turns=3)
 
     def macs(self, architecture: Architecture) -> int:
         with self._clock.spending("timing"):
@@ -128,12 +121,17 @@ class Lab:
             return Times.measure(like, time)
 
     def finish(self, architecture: Architecture, limit_ms: float) -> Finished:
-        """With the best post-processing that keeps within the limit, or else the fastest."""
+        """With the best post-processing that keeps within the limit, or else the fastest. That depends on the data
+        far more than on the network, so the first model with each kind of head chooses for the others."""
         with failing_as("export"), self._clock.spending("scoring"):
             network = self._workshop.settled(architecture, _FINAL_BATCHES)
-            for choice in self._workshop.judge.tune(network):
+            if (kind := (architecture.head.kind, architecture.soft_iou)) not in self._choices:
+                self._choices[kind] = self._workshop.judge.tune(network)
+            for choice in self._choices[kind]:
                 graph = self._export(network, choice)
-                if (latency := self._latency(graph, architecture, turns=9, joined=True)) <= limit_ms:
+                if (
+                    latency := self._latency(graph, architecture, self.target.profile, turns=9, joined=True)
+                ) <= limit_ms:
                     break
             assessment, macs = self._assess(graph, architecture, choice), count_macs(network) * self.tiles(architecture)
             return Finished(graph, pack(network.state_dict()), choice, assessment, latency, count_params(network), macs)
@@ -146,7 +144,7 @@ class Lab:
             samples = self._workshop.trainer.samples
             some = [samples[i] for i in np.random.default_rng(0).permutation(len(samples))[:CALIBRATION_INPUTS]]
             graph = to_int8(model.graph, self._inputs(some, architecture, CALIBRATION_INPUTS))
-            latency = self._latency(graph, architecture, turns=9, joined=True)
+            latency = self._latency(graph, architecture, self.target.profile, turns=9, joined=True)
             if latency > _WORTH_SCORING * model.latency_ms:
                 return latency, None
             assessment = self._assess(graph, architecture, model.choice)
@@ -164,7 +162,9 @@ class Lab:
         with self._clock.spending("scoring"):
             return self._final_judge.assess(open_graph(graph, self.target.threads), architecture, choice)
 
-    def _latency(self, graph: bytes, architecture: Architecture, turns: int, *, joined: bool = False) -> float:
+    def _latency(
+        self, graph: bytes, architecture: Architecture, profile: Profile | None, turns: int, *, joined: bool = False
+    ) -> float:
         """Training, scoring and timing take turns, so nothing of ours shares the cores with this. `joined` includes
         the joining of tiles."""
         with self._clock.spending("timing"):
@@ -176,11 +176,11 @@ class Lab:
             else:
                 frames = list(self._inputs(self.validation, architecture, _FEWEST_INPUTS))
                 ms = measure([functools.partial(infer, each) for each in frames], turns) * tiles
-            if self.target.profile is None:
+            if profile is None:
                 return ms
             # A profile knows the network alone. What real images add to a blank one is taken to grow in proportion.
             blank = measure([functools.partial(infer, np.full_like(frames[0], PADDING))], turns)
-            return self.target.profile.predict(graph) * max(tiles, ms / blank if architecture.task == "detect" else 0)
+            return profile.predict(graph) * max(tiles, ms / blank if architecture.task == "detect" else 0)
 
     def _inputs(self, samples: Sequence[Sample], architecture: Architecture, most: int) -> Iterator[Pixels]:
         return itertools.islice((each for sample in samples for each in self._frames(sample, architecture)[1]), most)

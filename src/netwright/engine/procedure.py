@@ -28,7 +28,7 @@ from netwright.training.trainer import Schedule
 _FLIP_TOLERANCE = 0.8  # a flip is safe if mirrored images keep this share of the score
 _FINAL_LEADER_SHARE = 0.45  # of the steps
 _LINEAGE_SHARES = 2.5  # at least, for candidates that gain nothing from the leader's steps, where another has 1
-_TUNING_PASSES = 1.5  # what choosing the post-processing costs, in proxy scores
+_SETTLING_PASSES, _TUNING_PASSES = 0.7, 0.8  # in proxy scores: measuring BatchNorm, and choosing the post-processing
 _INT8_SHARE = 0.03  # of the budget, at most
 _CLOSING_SECONDS = 1.5  # for the report, and for Python to exit
 SpaceT = TypeVar("SpaceT", bound=Space)
@@ -72,8 +72,8 @@ class Procedure(ABC, Generic[SpaceT]):
 
     @property
     def finishing_seconds(self) -> float:
-        """About what it takes to tune, export, score and time one model."""
-        passes = _TUNING_PASSES + len(self._lab.validation) / len(self._lab.proxy)
+        """About what it takes to export, score and time one model."""
+        passes = _SETTLING_PASSES + len(self._lab.validation) / len(self._lab.proxy)
         return 0.5 + self._position.timing_seconds + self._position.scoring_seconds * passes
 
     @abstractmethod
@@ -96,6 +96,7 @@ class Procedure(ABC, Generic[SpaceT]):
         each, budget = self.finishing_seconds, self._clock.budget
         floats = self._finalists * each
         reserve = min(floats + self._means.int8 * min(floats, _INT8_SHARE * budget), max(0.2 * budget, each))
+        reserve += _TUNING_PASSES * self._position.scoring_seconds
         return Schedule(self._clock.at(self._position.start), self._clock.at(budget - reserve - _CLOSING_SECONDS))
 
     def _train(self, schedule: Schedule, end: float, leader_share: float | None) -> None:

@@ -16,7 +16,7 @@ from netwright.nets.decoupled import DecoupledConv2d
 from netwright.nets.network import IDENTITIES
 from netwright.nets.remap import overlay
 
-_BETAS = 0.9, 0.99
+_BETAS, _EPSILON = (0.9, 0.99), 1e-8
 _WEIGHT_DECAY = 0.02
 _FRESH = 0.3  # the latest gradient's own share of a step, beside the momentum's
 _AVERAGE_SPAN = 0.1  # the average looks back over about this share of a tensor's steps
@@ -157,12 +157,12 @@ class Optimiser:
                 beta2=_BETAS[1],
                 lr=learning_rate * rate * (1 - _FRESH),
                 weight_decay=decay / (1 - _FRESH),
-                eps=1e-8,
+                eps=_EPSILON,
                 maximize=False,
             )
             spreads = torch._foreach_sqrt([slot.second_moment for slot in slots])
-            torch._foreach_add_(spreads, 1e-8)
-            unbiased = (1 - _BETAS[1] ** torch.stack([slot.steps for slot in slots])).sqrt()
+            unbiased = (1 - _BETAS[1] ** torch.stack([slot.steps for slot in slots]).double()).sqrt()
+            torch._foreach_add_(spreads, (_EPSILON * unbiased).tolist())
             torch._foreach_addcdiv_(weights, latest, spreads, (-learning_rate * rate * _FRESH * unbiased).tolist())
         rates = (1 / (1 + _AVERAGE_SPAN * torch.stack([slot.steps for slot in self._slots]))).tolist()
         torch._foreach_lerp_([slot.average for slot in self._slots], [slot.weight for slot in self._slots], rates)

@@ -105,7 +105,7 @@ class Trainer:
     ) -> None:
         """Take steps on the learners in turn, in proportion to `shares`, until `until` or the schedule's last step.
 
-        Small layers keep several cores busy badly. So on a CPU, two steps are under way at once, each on half of the
+        Small layers keep several cores busy badly. So on a CPU, two lanes take steps at once, each on half of the
         threads, and a gradient may be one update old. Everything but the passes through the network holds a lock.
         """
         optimisers = {each: each.weights.optimiser(each.network, self._recipe.backbone_rate) for each in shares}
@@ -187,6 +187,7 @@ class Trainer:
             finally:
                 lock.acquire()
         except (RuntimeError, MemoryError) as error:
+            self.steps -= 1  # it was counted as it began, for the other lane's sake
             if isinstance(error, torch.OutOfMemoryError) and learner.batch_size >= 2 * _LEAST_BATCH:
                 learner.batch_size //= 2
             else:

@@ -1,0 +1,92 @@
+"""Training's arithmetic as a share of this machine's convolution peak, and where a step's time goes.
+
+python benchmarks/throughput.py DATA
+"""
+
+import argparse
+import re
+import time
+from collections import Counter
+from pathlib import Path
+
+import torch
+from fixed import FLIPS, load
+from torch.utils.flop_counter import FlopCounterMode
+
+from netwright.data.statistics import Statistics
+from netwright.nets.families import fetch_weights
+from netwright.nets.network import Builder
+from netwright.runtime.session import usable_cores
+from netwright.spaces.auto import AutoSpace
+from netwright.training import machine
+from netwright.training.sharing import SharedWeights
+from netwright.training.trainer import Recipe, Schedule, Trainer
+
+KINDS = {
+    "convolutions": "conv",
+    "BatchNorm": "batch_norm",
+    "activations": "clamp_min|threshold|hardswish|hardsigmoid",
+    "resizing crops": "_aa",
+    "optimiser": "adam|foreach|addcdiv|sqrt|lerp|vector_norm",
+    "loss, copies and other small operations": "",
+}
+
+
+def peak_flops():
+    """Of the fastest of a few large convolutions, in float32."""
+    rates = []
+    for channels, side in ((64, 56), (128, 28), (256, 28)):
+        x, weight = (
+            torch.randn(shape).contiguous(memory_format=torch.channels_last)
+            for shape in ((16, channels, side, side), (channels, channels, 3, 3))
+        )
+        for _ in range(8):
+            start = time.perf_counter()
+            torch.conv2d(x, weight, padding=1)
+            rates.append(18 * channels * x.numel() / (time.perf_counter() - start))
+    return max(rates)
+
+
+def backward_flops(output, x, weight, *settings, out_shape):
+    """torch's own formula counts a depthwise kernel's gradient as if it were dense."""
+    return 2 * output.numel() * weight[1:].numel() * sum(settings[-1][:2])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="of boxes")
+    dataset, task = load(parser.parse_args().data)
+    samples, cpu = dataset.split("train"), torch.device("cpu")
+    with machine.prepared(usable_cores()):
+        peak = peak_flops()
+        architecture = AutoSpace(Statistics.of(samples), 300 * machine.steps_per_second(cpu)).seeds()[0]
+        trainer = Trainer(task, samples, Recipe(8, 4e-3, 0.4, frozen_start=True), cpu, 0)
+        weights = {architecture.backbone.source: fetch_weights(architecture.backbone.source)}
+        learner = trainer.enrol(Builder(len(dataset.classes), weights).build(architecture), SharedWeights())
+
+        def seconds_each(steps):
+            start = time.monotonic()
+            trainer.train({learner: 1}, Schedule(start, start + 1e4, steps), start + 1e4, FLIPS, lambda: None)
+            return (time.monotonic() - start) / steps
+
+        seconds_each(60)
+        seconds = seconds_each(200)
+    with machine.prepared(1):
+        with FlopCounterMode(
+            display=False, custom_mapping={torch.ops.aten.convolution_backward: backward_flops}
+        ) as counter:
+            seconds_each(1)
+        with torch.profiler.profile() as profile:
+            whole = 20e6 * seconds_each(20)
+    rate, shares = counter.get_total_flops() / seconds, Counter()
+    print(f"{architecture.summary}: {1 / seconds:.1f} steps a second, {rate / 1e9:.0f} GFLOP/s")
+    print(f"That is {rate / peak:.0%} of the peak, {peak / 1e9:.0f} GFLOP/s. A step on one thread:")
+    for event in profile.key_averages():
+        kind = next(kind for kind, pattern in KINDS.items() if re.search(pattern, event.key))
+        shares[kind] += event.self_cpu_time_total / whole
+    for kind, share in (*shares.most_common(), ("Python", 1 - shares.total())):
+        print(f"  {share:4.0%} {kind}")
+
+
+if __name__ == "__main__":
+    main()
