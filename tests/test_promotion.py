@@ -5,7 +5,7 @@ from netwright.deploy import timing
 from netwright.engine.gaps import fill_gap
 from netwright.engine.ledger import Candidate
 from netwright.engine.plan import Plan
-from netwright.engine.promotion import among_first_guesses, by_pareto_rank, next_leader
+from netwright.engine.promotion import among_first_guesses, by_pareto_rank, next_leader, redundant
 
 
 def candidates(*points):
@@ -38,6 +38,11 @@ def test_noise_unseats_neither_the_leader_nor_the_first_family():
 
 def test_a_fast_first_guess_stays_without_taking_the_lead():
     assert kept(among_first_guesses(candidates((4, 0.3), (9, 0.5), (2, 0.6), (1, 0.1)), 1)) == [1, 2, 3]
+
+
+def test_near_twins_make_room_before_the_final_stage():
+    live = candidates((4, 0.6), (4.2, 0.603), (6, 0.62), (2, 0.5), (2.2, 0.51), (1, 0.3), (3, 0.45))
+    assert {a.number: b.number for a, b in redundant(live, live[0]).items()} == {1: 0, 3: 4, 6: 4}
 
 
 def test_a_short_front_is_extended_and_a_long_one_is_filled():

@@ -40,7 +40,7 @@ class Plan:
             families=1 + min(doublings // 2, 2),
             survivors=5 + min(doublings, 6) - hurried,
             newcomers=3 + min(2 * doublings, 13) - hurried,
-            finalists=6 + min(doublings, 5) - hurried,
+            finalists=6 + min(doublings, 5) - (capacity < 1200),
         )
 
     def rounds(

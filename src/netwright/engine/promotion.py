@@ -61,6 +61,23 @@ def by_pareto_rank(candidates: Sequence[Candidate], count: int, leader: Candidat
     return verdicts
 
 
+def redundant(candidates: Sequence[Candidate], leader: Candidate) -> dict[Candidate, Candidate]:
+    """Those that would add little to the front, each with one that is about as fast and no less accurate."""
+    kept, others = [leader], {}
+    for candidate in sorted(candidates, key=lambda each: -each.point.score):
+        cost, score = candidate.point
+        alike = (
+            each
+            for each in kept
+            if each.point.cost <= _LARGER * cost and each.point.score + _NOISE * (each is leader) >= score
+        )
+        if better := next(alike, None):
+            others[candidate] = better
+        else:
+            kept.append(candidate)
+    return {each: better for each, better in others.items() if each is not leader}
+
+
 def among_first_guesses(seeds: Sequence[Candidate], families: int) -> Verdicts:
     """The one to lead comes first. Detectors and segmenters that are far faster than the first stay to be judged later,
     since they compete for another part of the front, and learn sooner than they deserve."""

@@ -12,7 +12,7 @@ from netwright.core.architecture import Architecture
 from netwright.engine.ledger import Candidate
 from netwright.engine.plan import SEARCH_SHARE
 from netwright.engine.procedure import Procedure
-from netwright.engine.promotion import Verdicts, among_first_guesses, by_pareto_rank
+from netwright.engine.promotion import Verdicts, among_first_guesses, by_pareto_rank, redundant
 from netwright.spaces.base import Space
 from netwright.strategies.base import Proposal
 from netwright.training.trainer import Schedule
@@ -48,6 +48,10 @@ class SharedRounds(Procedure[Space]):
                 self._round(end, self._promote, _LEADER_SHARE)
         if any(each.score is None for each in ledger.live) and self._schedule.progress(time.monotonic()) < 1:
             self._round(0, self._promote, None)  # an interruption cut the last round short of its scores
+        if ledger.live and ledger.has_room:  # faster relatives will take their places
+            with ledger.together():
+                for candidate, better in redundant(ledger.live, self._leader()).items():
+                    ledger.record(candidate, "pruned", f"trial {better.number} is about as fast and as accurate")
 
     def _round(self, end: float, decide: Callable[[Sequence[Candidate]], Verdicts], leader_share: float | None) -> None:
         ledger = self._ledger
