@@ -26,7 +26,7 @@ def train(dataset, model, size, seconds, seed, folder):
     masks = torch.from_numpy(np.stack(masks)).long()
     torch.manual_seed(seed)
     decoder, family = model.split("_")
-    network = smp.create_model(decoder, f"tu-{FAMILIES[family].timm_name}", classes=len(dataset.classes))
+    network = smp.create_model(decoder, f"tu-{FAMILIES[family].timm_name}", True, classes=len(dataset.classes))
     network.to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
     dice = smp.losses.DiceLoss("multiclass", ignore_index=VOID)
