@@ -1,7 +1,6 @@
-"""`netwright predict`: from paths on the command line to lines and pictures."""
+"""`netwright predict`: from paths on the command line to lines and tables."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -11,11 +10,11 @@ from typing import Any, NamedTuple
 from netwright.cli import tables
 from netwright.cli.inputs import expand, results
 from netwright.cli.output import printable
+from netwright.cli.pictures import Pictures
 from netwright.core.errors import InputError
 from netwright.core.files import require_new, write_text
 from netwright.core.folders import unused
 from netwright.runtime import video
-from netwright.runtime.drawing import draw, draw_heat, draw_label, draw_mask, mask_image
 from netwright.runtime.gallery import Gallery
 from netwright.runtime.model import Model
 
@@ -42,48 +41,23 @@ def identify(model: Model, folder: Path, inputs: Sequence[str], threshold: float
 def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted: Wanted) -> None:
     files, task = expand(inputs), model.card.task
     segmenting, whole = task == "segment", model.card.architecture.whole
-    if task != "detect" and (wanted.heat_map or wanted.coco):
-        raise InputError(f"--heat-map and --coco are for detectors, and the task of {model.path} is {task}.")
-    if task == "embed" and wanted.out:
-        raise InputError("An embedder has no pictures for --out. Use --json or --csv.")
-    if wanted.coco and any(video.is_video(Path(file)) for file in files):
-        raise InputError("--coco is for images. For a video, use --json or --csv.")
-    _check(wanted)
+    _check(wanted, model, files)
     # A segmenter's line names a file, so it always needs a folder.
     out = wanted.out or (unused(Path("predictions")) if segmenting and wanted.as_json else None)
-    pictures = _picture_paths(files, out) if out else []
-    masks = _mask_paths(pictures) if segmenting else []
-    masks = [
-        mask.with_suffix("") if video.is_video(path) else mask for mask, path in zip(masks, pictures, strict=False)
-    ]
-    for path in pictures + masks:
-        require_new(path, "--out")
-    ids = tables.image_ids(files, wanted.image_ids) if wanted.coco else {}
-    counts, detections, recorder = [], [], None
-    painter: Any = draw_label if whole else draw_mask if segmenting else draw_heat if wanted.heat_map else draw
-    with ExitStack() as recording:
+    counts, detections = [], []
+    with ExitStack() as stack:
+        pictures = stack.enter_context(closing(Pictures(model, files, out, heat_map=wanted.heat_map))) if out else None
+        ids = tables.image_ids(files, wanted.image_ids) if wanted.coco else {}
         for seen in results(model, files, set(inputs), min_score):
-            i, found = seen.file, seen.found
+            found = seen.found
             count = found if whole else +Counter(found.pixels if segmenting else found.labels)
             counts += [(seen.name, count)] * bool(wanted.csv)
             detections += [(seen.name, found)] * bool(wanted.coco)
-            if pictures:
-                pictures[i].parent.mkdir(parents=True, exist_ok=True)
-            if masks:
-                mask = masks[i] if seen.frame is None else masks[i] / f"{seen.frame:06}.png"
-                mask.parent.mkdir(exist_ok=True)
-                mask_image(found).save(mask, bits=8, compress_level=3)
-            if wanted.out and seen.frame is None:
-                painter(model.read(files[i]), found).save(pictures[i], quality=92)
-            elif wanted.out:
-                if seen.frame == 0 or recorder is None:
-                    recording.close()
-                    recorder = recording.enter_context(closing(video.Recorder(pictures[i], Path(files[i]))))
-                recorder.add(painter(seen.image, found))
+            mask = pictures.save_mask(seen) if pictures and segmenting else None
+            if pictures and wanted.out:
+                pictures.save_picture(seen)
             if wanted.as_json:
-                print(
-                    json.dumps(seen.fields | ({"mask": str(mask), "pixels": count} if segmenting else found.to_dict()))
-                )
+                print(json.dumps(seen.fields | ({"mask": str(mask), "pixels": count} if mask else found.to_dict())))
             else:
                 print(printable(f"{seen.name}: {_in_words(count, task)}"))
     if wanted.csv:
@@ -104,7 +78,14 @@ def _in_words(found: Any, task: str) -> str:
     return ", ".join(amounts) or "nothing found"
 
 
-def _check(wanted: Wanted) -> None:
+def _check(wanted: Wanted, model: Model, files: Sequence[str]) -> None:
+    task = model.card.task
+    if task != "detect" and (wanted.heat_map or wanted.coco):
+        raise InputError(f"--heat-map and --coco are for detectors, and the task of {model.path} is {task}.")
+    if task == "embed" and wanted.out:
+        raise InputError("An embedder has no pictures for --out. Use --json or --csv.")
+    if wanted.coco and any(video.is_video(Path(file)) for file in files):
+        raise InputError("--coco is for images. For a video, use --json or --csv.")
     if wanted.heat_map and not wanted.out:
         raise InputError("--heat-map needs --out, the folder for the pictures.")
     if wanted.image_ids and not wanted.coco:
@@ -116,28 +97,3 @@ def _check(wanted: Wanted) -> None:
             require_new(path, option)
     for path in filter(None, (wanted.csv, wanted.coco)):
         path.parent.mkdir(parents=True, exist_ok=True)
-
-
-def _picture_paths(images: Sequence[str], out: Path) -> list[Path]:
-    """They mirror the inputs' folders. `out` may hold the user's own images, so callers replace no file."""
-    paths = [Path(os.path.abspath(image)) for image in images]  # noqa: PTH100 (resolving would rename links)
-    root = os.path.commonpath([path.parent for path in paths])
-    pictures = [out / path.relative_to(root) for path in paths]
-    pictures = [
-        p
-        if p.suffix.lower() in (".jpg", ".jpeg", ".png", ".mp4")
-        else p.with_name(p.name + (".mp4" if video.is_video(p) else ".png"))
-        for p in pictures
-    ]
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is not a folder. Choose another --out.")
-    return pictures
-
-
-def _mask_paths(pictures: list[Path]) -> list[Path]:
-    """NAME.mask.png, where NAME keeps its suffix only if it must to be distinct."""
-    for name in (lambda path: path.stem, lambda path: path.name, lambda path: f"{path.name}.classes"):
-        masks = [picture.with_name(f"{name(picture)}.mask.png") for picture in pictures]
-        if len({*masks, *pictures}) == 2 * len(set(pictures)):
-            break
-    return masks

@@ -88,9 +88,8 @@ class Crew:
         until = time.monotonic() + _MOST_WAIT
         while any(thread.is_alive() and not done(place) for place, thread in enumerate(self._threads)):
             # Sending data takes as long as it takes.
-            if time.monotonic() > until and (
-                not self._briefing.done() or self._paces.keys() & self._hands.keys() <= self._ready
-            ):
+            sending = self._briefing.done() and (self._paces.keys() & self._hands.keys()) - self._ready
+            if time.monotonic() > until and not sending:
                 break
             time.sleep(_TICK)
         if not any(map(done, range(self.size))):

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,11 +29,6 @@ from netwright.runtime.whole import Classification, Embedding
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
 TILES = {"auto": None, "on": True, "off": False}
 Prediction = Any  # Detections, Segmentation, Classification or Embedding, by the model's task
-
-
-class _Prepared(NamedTuple):
-    whole: tuple[Layout, Pixels] | None  # the image resized into one input
-    tiled: tuple[Layout, Image.Image] | None  # with both, the detections decide
 
 
 class Model:
@@ -112,7 +107,7 @@ class Model:
 
     @property
     def _tiling_side(self) -> float:
-        """The longer side from which an image may be cut into tiles."""
+        """The longer side from which an image may be cut into tiles. At 0, it always is."""
         card, large = self.card, self.card.large_images
         if self._tiles is not None:
             return 0 if self._tiles else math.inf
@@ -127,17 +122,6 @@ class Model:
         image = self.read(source)
         return image, image.size
 
-    def _prepare(self, image: Image.Image, size: Size) -> _Prepared:
-        card, tiles = self.card, self._tiles
-        large = card.task == "detect" and card.large_images and max(size) >= card.large_images.least_side
-        if tiles is None and not large:
-            tiles = card.architecture.tiling is not None
-        whole = Layout.of(size, card.input_size, None)
-        return _Prepared(
-            None if tiles else (whole, whole.pixels(image, whole.tiles[0])),
-            None if tiles is False else (Layout.of(size, card.input_size, self._tiling), image),
-        )
-
     def _run(self, source: Source, min_score: float | None, graph: Infer) -> Prediction:
         card, names = self.card, (self.card.classes, self.card.class_ids)
         if min_score is not None and card.task != "detect":
@@ -148,24 +132,26 @@ class Model:
         if card.architecture.whole:
             found = graph(card.architecture.fitted(image)[None])[0][0]
             return Embedding(found) if card.task == "embed" else Classification(found, *names)
-        prepared = self._prepare(image, size)
         if card.task == "segment":
-            return Segmentation(join_masks(*self._view(prepared, lambda pixels, _: graph(pixels[None])[0][0])), *names)
+            return Segmentation(
+                join_masks(*self._view(image, size, lambda pixels, _: graph(pixels[None])[0][0])), *names
+            )
         seen = self._view(
-            prepared, lambda pixels, tile: Detections.from_outputs(graph(pixels[None]), 0, tile.size, *names)
+            image, size, lambda pixels, tile: Detections.from_outputs(graph(pixels[None]), 0, tile.size, *names)
         )
         return join(*seen).above(self.min_score if min_score is None else min_score)
 
-    def _view(self, prepared: _Prepared, see: Callable[[Pixels, Tile], Any]) -> tuple[Layout, list[Any]]:
-        """The layout that suits the image, and what the model sees in each of its tiles."""
-        if prepared.whole:
-            whole, pixels = prepared.whole
-            resized = [see(pixels, whole.tiles[0])]
-        if not prepared.tiled:
-            return whole, resized
-        layout, image = prepared.tiled
+    def _view(self, image: Image.Image, size: Size, see: Callable[[Pixels, Tile], Any]) -> tuple[Layout, list[Any]]:
+        """The layout that suits the image, and what the model sees in each of its tiles. Where the image may be either
+        resized or tiled, the detections decide."""
+        if least := self._tiling_side:
+            whole = Layout.of(size, self.card.input_size, None)
+            resized = [see(whole.pixels(image, whole.tiles[0]), whole.tiles[0])]
+            if max(size) < least:
+                return whole, resized
+        layout = Layout.of(size, self.card.input_size, self._tiling)
         seen = functools.cache(lambda tile: see(layout.pixels(image, tile), tile))
-        if prepared.whole and (known := self.card.large_images):
+        if least and (known := self.card.large_images):
             as_one, in_tiles = (
                 certainty(each, known, self.min_score) for each in (resized, [*map(seen, probes(layout))])
             )
