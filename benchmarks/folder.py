@@ -1,6 +1,6 @@
 """Predicts on a folder of 1,000 JPEGs with `netwright predict`, and with Ultralytics and its ONNX model.
 
-    python benchmarks/folder.py DATA --ours DIR/search+5m+0 --peer DIR/yolo11n@320+5m+0
+    python benchmarks/folder.py DATA --ours DIR/search+5m+0 --peer DIR/mobilenetv4@256+5m+0
 
 The two folders are compare.py's. Our model is the fastest that has the peer's validation AP.
 """

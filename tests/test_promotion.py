@@ -50,6 +50,7 @@ def test_a_short_front_is_extended_and_a_long_one_is_filled():
     assert fill_gap({SEED: 4, middle: 3}, SPACE, ()).parent == middle
     assert fill_gap({SEED: 8, middle: 7, fast: 1}, SPACE, ()).parent == middle
     assert fill_gap({SEED: 8, middle: 2, fast: 1}, SPACE, ()).parent == SEED
+    assert fill_gap({SEED: 8, middle: 2, fast: 1}, SPACE, (), 16).parent == fast
 
 
 @pytest.mark.parametrize("budget", [60, 300, 36_000])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from netwright.engine.gaps import SPAN
 from netwright.training.trainer import Recipe
 
 SEARCH_SHARE = 0.58  # of the training schedule; the rest goes to the finalists alone
@@ -22,6 +23,7 @@ class Plan:
     survivors: int  # promoted from each later round
     newcomers: int  # added to each round
     finalists: int
+    span: float  # of the finalists' latencies: a larger budget adds slow models, and must keep the fast ones
 
     @classmethod
     def of(cls, budget: float, capacity: float, *, pretrained: bool, head: str = "dense") -> Self:
@@ -41,6 +43,7 @@ class Plan:
             survivors=5 + min(doublings, 6) - hurried,
             newcomers=3 + min(2 * doublings, 13) - hurried,
             finalists=6 + min(doublings, 5) - (capacity < 1200),
+            span=SPAN * 2 ** min(doublings, 4),
         )
 
     def rounds(

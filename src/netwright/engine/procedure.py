@@ -199,7 +199,7 @@ class Procedure(ABC, Generic[SpaceT]):
         while ledger.live and len(ledger.live) < self._finalists and ledger.has_room:
             slowest = self._leader().latency_ms
             latencies = {each.architecture: each.latency_ms for each in ledger.live if each.latency_ms <= slowest}
-            gap = fill_gap(latencies, self._space, seen)
+            gap = fill_gap(latencies, self._space, seen, self._plan.span)
             if gap is None:
                 break
             seen.add(gap.architecture)
