@@ -6,15 +6,14 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-python3 -m venv full
-full/bin/pip wheel --quiet --no-deps --wheel-dir dist "$project"
-for source in dist/*.whl "git+file://$project"; do
-    full/bin/pip uninstall --quiet --yes netwright
-    full/bin/pip install --quiet "$source"
-    full/bin/netwright demo --budget "${BUDGET:-2m}" 2>/dev/null
+"$project/install.sh" "git+file://$project" from-git
+from-git/bin/pip wheel --quiet --no-deps --wheel-dir dist "$project"
+"$project/install.sh" dist/*.whl from-wheel
+for environment in from-git from-wheel; do
+    $environment/bin/netwright demo --budget "${BUDGET:-2m}" 2>/dev/null
 done
 
-python3 -m venv small
+from-wheel/bin/python -m venv small
 small/bin/pip install --quiet numpy onnxruntime pillow pydantic rich typer
 small/bin/pip install --quiet --no-deps dist/*.whl
 small/bin/netwright predict runs/demo runs/demo/data/test/shelf_00001.jpg

@@ -3,7 +3,6 @@
 import io
 import os
 import tempfile
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from netwright.api.measuring import sample_inputs
 from netwright.core.errors import InputError, NetwrightError, choose, optional
 from netwright.core.files import read_bytes, require_new, write_bytes
 from netwright.core.images import Pixels
+from netwright.core.quiet import quietly
 from netwright.deploy.agreement import MEANINGS, agreement
 from netwright.runs.folder import model_folder
 from netwright.runtime.card import CARD, GRAPH, Card
@@ -113,9 +113,13 @@ def _float_graph(folder: Path, card: Card) -> bytes:
 def _as_program(folder: Path, card: Card, example: Pixels) -> tuple[list[bytes], Infer]:
     import torch
 
-    with warnings.catch_warnings(action="ignore"):  # of deprecations within torchvision
-        program, stream = torch.export.export(_module(folder, card)[0], (torch.tensor(example),)), io.BytesIO()
+    module, pixels = _module(folder, card)[0], torch.tensor(example)
+    module(pixels)  # fills caches of constants, which an export would fill with fakes
+    with quietly():
+        program, stream = torch.export.export(module, (pixels,)), io.BytesIO()
     program.example_inputs = None  # or the file would hold the user's image
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # and this machine's paths
     torch.export.save(program, stream)
     module = program.module()
     return [stream.getvalue()], lambda images: [each.detach().numpy() for each in module(torch.tensor(images))]

@@ -28,7 +28,7 @@ def evaluate(
     split: str | None = None,
     robustness: bool = False,
     epsilon: int | None = None,
-    **options: Unpack["DataOptions"],
+    **options: Unpack[DataOptions],
 ) -> dict[str, Any]:
     """Score a model on "train", "val", "test" or "all". The default is test, or val if there is no test split.
 

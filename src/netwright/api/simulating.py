@@ -130,7 +130,7 @@ def _geometry(setup: int, pixels: int, options: dict[str, Any]) -> Geometry:
         raise InputError(f"--{first_problem(error).replace('_', '-')}.") from None
 
 
-def _write_frames(dataset: Dataset, simulator: "Simulator", folder: Path, progress: Callable[[int, int], None]) -> None:
+def _write_frames(dataset: Dataset, simulator: Simulator, folder: Path, progress: Callable[[int, int], None]) -> None:
     import torch
 
     geometry = simulator.geometry

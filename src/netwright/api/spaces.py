@@ -104,7 +104,7 @@ class Request:
             served = " or ".join(_TASKS[self.space])
             raise InputError(f"--space {self.space} is for the task {served}, but the data's is {task}.")
 
-    def make(self, dataset: Dataset, statistics: Statistics, capacity: float, tiles: bool | None) -> "Space":
+    def make(self, dataset: Dataset, statistics: Statistics, capacity: float, tiles: bool | None) -> Space:
         from netwright.nets.network import require_buildable
         from netwright.spaces.auto import AutoSpace
         from netwright.spaces.auto_deeplab import AutoDeepLabSpace
@@ -137,7 +137,7 @@ class Request:
             return SpineNetSpace(auto, capacity, paper_stem=_STEMS[self.stem or "auto"])
         return auto
 
-    def make_strategy(self, space: "Space", trials: float, seed: int) -> Strategy[Architecture]:
+    def make_strategy(self, space: Space, trials: float, seed: int) -> Strategy[Architecture]:
         """SM-NAS keeps its own evolution at any budget, and SpineNet its controller at large ones."""
         usual = {"auto": suited(trials, fewest=_FEWEST_SHARED), "spinenet": suited(trials, many="controller")}
         name = usual.get(self.space, "evolution") if self.strategy == "auto" else self.strategy

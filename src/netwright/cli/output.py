@@ -61,7 +61,7 @@ def show_bench(found: dict[str, Any]) -> None:
     _show(table(("model", ">val score", ">ms here", recorded), rows))
 
 
-def show_front(run: "Run", data: Path | None) -> None:
+def show_front(run: Run, data: Path | None) -> None:
     rows = [
         (
             ("* " if model == run.recommended else "  ") + model.name,

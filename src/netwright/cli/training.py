@@ -145,7 +145,7 @@ def resume(
     _run(netwright.resume, locals())
 
 
-def _run(call: Callable[..., "netwright.Run"], arguments: dict[str, Any]) -> None:
+def _run(call: Callable[..., netwright.Run], arguments: dict[str, Any]) -> None:
     """A command's options have the names of its API call's."""
     from netwright.cli.output import show_front
     from netwright.cli.progress import watching

@@ -34,7 +34,7 @@ class _Process:
         try:
             self._pipe.send((method, arguments))
             return self._pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise LostError(f"its process ended with the status {self._process.wait()}") from None
 
     def dismiss(self) -> None:

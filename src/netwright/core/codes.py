@@ -26,7 +26,7 @@ class Code(NamedTuple):
     def stages(self) -> list[str]:
         return self.layout.split("-")
 
-    def within(self, other: "Code") -> bool:
+    def within(self, other: Code) -> bool:
         """Whether this is `other`, or `other` with a smaller base or with some `1`s deleted."""
 
         def runs(code: Code) -> list[int]:

@@ -2,13 +2,11 @@
 
 import random
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Protocol, TypeVar
-
-Option = TypeVar("Option", bound=Hashable)
+from typing import Protocol
 
 
 class Choose(Protocol):
-    def __call__(self, name: str, options: Sequence[Option], /) -> Option:
+    def __call__[Option: Hashable](self, name: str, options: Sequence[Option], /) -> Option:
         """One of `options`; what is not offered is masked. A strategy learns by name and option, so they should mean
         the same in every draw."""
 
@@ -27,10 +25,7 @@ class Design(Hashable, Protocol):
     def traits(self) -> Mapping[str, Hashable]: ...
 
 
-T = TypeVar("T", bound=Design)
-
-
-class Domain(Protocol[T]):
+class Domain[T: Design](Protocol):
     def seeds(self) -> list[T]:
         """A first guess for each family, the likeliest first."""
 

@@ -16,7 +16,7 @@ class InputError(NetwrightError):
     """The user's files or options are at fault. The message names the cause and, where there is one, the remedy."""
 
 
-def first_problem(error: "ValidationError") -> str:
+def first_problem(error: ValidationError) -> str:
     """One line for the first fault that pydantic found: where it is, and what it is."""
     # A misspelt key is also a missing one, but its own name is the better clue.
     problem = min(error.errors(include_url=False), key=lambda each: each["type"] != "extra_forbidden")

@@ -21,7 +21,7 @@ class Frames(NamedTuple):
     grain: float  # pixels: the full width of the autocovariance at half its height
 
     @classmethod
-    def of(cls, samples: Sequence[Sample], pixel_range: PixelRange | None) -> "Frames":
+    def of(cls, samples: Sequence[Sample], pixel_range: PixelRange | None) -> Frames:
         smallest = min(samples, key=lambda each: min(each.size))
         if (side := min(smallest.size)) < _LEAST_SIDE:
             raise InputError(

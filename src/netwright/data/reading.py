@@ -1,14 +1,12 @@
 """Recognises a data set's format and reads it."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from netwright.core.errors import InputError, choose, require_positive
+from netwright.core.garbage import uncollected
 from netwright.core.images import covering_range
 from netwright.core.speckle import RECORD, Simulation
 from netwright.core.whole import WHOLE_TASKS
@@ -40,19 +38,7 @@ TASKS = {  # and the formats that serve each
 }
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Millions of new objects, none in a cycle, would keep the garbage collector busy for a third of the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_uncollected()
+@uncollected()
 def read_dataset(
     path: Path,
     *,

@@ -1,19 +1,26 @@
-"""From a torch module to the bytes of model.onnx."""
+"""From a torch module to the bytes of an ONNX graph."""
 
 import copy
+import functools
 import io
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
+from onnx import ModelProto, compose
 from torch import nn
 
+from netwright.core.garbage import uncollected
 from netwright.core.images import Size
+from netwright.core.quiet import quietly
+from netwright.nets.folding import folded
 from netwright.nets.network import Network
 from netwright.nets.standardising import fold_standardisation
 from netwright.runtime.session import INPUT
+from netwright.tasks.detect.graph import DetectorGraph, Merger
 
 OPSET = 18
+_MERGED = "found_boxes", "found_scores", "found_weights", "found_groups"
 
 
 def portable(network: Network) -> Network:
@@ -24,14 +31,80 @@ def portable(network: Network) -> Network:
 
 
 def export_onnx(graph: nn.Module, size: Size, output_names: Sequence[str]) -> bytes:
-    """`graph` is on the CPU, and takes uint8 [N, H, W, 3]."""
-    return export_module(graph, torch.zeros(1, size[1], size[0], 3, dtype=torch.uint8), output_names)
+    """A file to deliver, from torch's own exporter. `graph` is on the CPU, and takes uint8 [N, H, W, 3]."""
+    example = _example(size, 2)  # a batch of one would be taken for a constant
+    with quietly(), uncollected(), torch.no_grad(), folded(graph):  # its time grows with the number of layers
+        graph(example)  # fills caches of constants, which an export would fill with fakes
+        if not (isinstance(graph, DetectorGraph) and graph.suppression.method == "em-merger"):
+            return _exported(graph, {INPUT: example}, output_names).SerializeToString()
+        start = _Call(lambda images: graph.candidates(images).above(graph.suppression.floor), graph)
+        parts = _exported(start, {INPUT: example}, _MERGED), _merger(graph.merger(graph.suppression), *output_names)
+        return compose.merge_models(*parts, [(name, name) for name in _MERGED]).SerializeToString()
+
+
+class _Call(nn.Module):
+    def __init__(self, function: Callable[..., Any], weights: nn.Module | None = None) -> None:
+        super().__init__()
+        self._function, self.weights = function, weights
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self._function(*inputs)
+
+
+@functools.cache
+def _merger(merger: Merger, *output_names: str) -> ModelProto:
+    """It takes three times as long to export as a network."""
+    inputs = torch.rand(8, 4).cumsum(1), torch.rand(8), torch.rand(8), torch.arange(8)
+    model = _exported(_Call(merger), dict(zip(_MERGED, inputs, strict=True)), output_names, "found")
+    return compose.add_prefix(model, "merger/", rename_inputs=False, rename_outputs=False)
+
+
+def _exported(
+    module: nn.Module, inputs: dict[str, torch.Tensor], output_names: Sequence[str], axis: str = "batch"
+) -> ModelProto:
+    """The first axis of each input may vary."""
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+    from onnxscript import opset18
+
+    def suppress(boxes: Any, scores: Any, cap: int, overlap: float, floor: float) -> Any:
+        limits = opset18.Constant(value_ints=[cap]), *(opset18.Constant(value_floats=[x]) for x in (overlap, floor))
+        return opset18.NonMaxSuppression(boxes, scores, *limits)
+
+    def remainder(whole: Any, divisor: Any) -> Any:  # the exporter's own fails where the divisor is a size that varies
+        return opset18.Mod(whole, divisor)
+
+    shapes = tuple({0: axis} for _ in inputs)
+    program = torch.onnx.export(
+        module.eval(),
+        tuple(inputs.values()),
+        opset_version=OPSET,
+        input_names=list(inputs),
+        output_names=list(output_names),
+        dynamic_shapes=(shapes,) if isinstance(module, _Call) else shapes,
+        custom_translation_table={
+            torch.ops.netwright.suppress.default: suppress,
+            torch.ops.aten.remainder.Scalar: remainder,
+        },
+        verbose=False,
+    )
+    assert program
+    ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
+    return program.model_proto
+
+
+def trace_onnx(graph: nn.Module, size: Size, output_names: Sequence[str]) -> bytes:
+    """The same computation in a tenth of the time, for timing a candidate. It is never delivered."""
+    return export_module(graph, _example(size, 1), output_names)
+
+
+def _example(size: Size, batch: int) -> torch.Tensor:
+    return torch.zeros(batch, size[1], size[0], 3, dtype=torch.uint8)
 
 
 def export_module(graph: nn.Module, example: torch.Tensor, output_names: Sequence[str] = ()) -> bytes:
-    """This uses the tracing exporter. The newer one takes seconds for each model, and a search exports dozens."""
+    """By torch's deprecated tracing exporter, which is why pyproject.toml has an upper bound on torch."""
     stream = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # it warns of its age, and of each fixed size
+    with quietly(), torch.no_grad():
         torch.onnx.export(
             graph,
             (example,),

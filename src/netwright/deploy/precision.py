@@ -1,6 +1,5 @@
 """A float32 graph at lower precisions. Only its network changes, not its normalising, decoding or suppression."""
 
-import logging
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import onnx
 from onnxruntime import quantization
 
 from netwright.core.images import Pixels
+from netwright.core.quiet import quietly
 from netwright.runtime.session import INPUT
 
 CALIBRATION_INPUTS = 24
@@ -24,23 +24,18 @@ def to_int8(graph: bytes, inputs: Iterable[Pixels]) -> bytes:
     nodes = model.graph.node
     convolutions = [place for place, node in enumerate(nodes) if node.op_type == "Conv"]
     stem = {node.name for node in nodes[: convolutions[min(_FLOAT_STEM, len(convolutions) // 2)]]}
-    with tempfile.TemporaryDirectory() as folder:
-        before = logging.root.manager.disable
-        logging.disable(logging.WARNING)  # it gives advice on the root logger
-        try:
-            quantization.quantize_static(
-                model,
-                Path(folder, "int8.onnx"),
-                SimpleNamespace(get_next=lambda: next(feeds, None)),
-                op_types_to_quantize=_QUANTISED,
-                nodes_to_quantize=sorted(_body(nodes) - stem),
-                per_channel=True,
-                reduce_range=True,
-                activation_type=quantization.QuantType.QUInt8,
-                weight_type=quantization.QuantType.QInt8,
-            )
-        finally:
-            logging.disable(before)
+    with tempfile.TemporaryDirectory() as folder, quietly():
+        quantization.quantize_static(
+            model,
+            Path(folder, "int8.onnx"),
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            op_types_to_quantize=_QUANTISED,
+            nodes_to_quantize=sorted(_body(nodes) - stem),
+            per_channel=True,
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+        )
         return Path(folder, "int8.onnx").read_bytes()
 
 

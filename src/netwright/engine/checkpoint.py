@@ -26,7 +26,7 @@ class Checkpoint:
     def load(self, key: str) -> dict[str, Tensor]:
         try:
             return unpack(self._path(key).read_bytes())
-        except (FileNotFoundError, SafetensorError):
+        except FileNotFoundError, SafetensorError:
             raise InputError(
                 f"{self._path(key)} is missing, damaged or not a safetensors file. Copy the whole run again."
             ) from None

@@ -72,7 +72,9 @@ class Delivery:
         except CandidateError as error:
             ledger.record(candidate, "failed", str(error))
             return
-        self._seconds_each, candidate.latency_ms = self._clock.elapsed - start, model.latency_ms
+        candidate.latency_ms = model.latency_ms
+        if self.offers:  # the first model also pays for loading the exporter, and for choosing the post-processing
+            self._seconds_each = self._clock.elapsed - start
         if model.latency_ms <= limit.ms:
             self._offer(candidate, model)
         else:

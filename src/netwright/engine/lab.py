@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.images import PADDING, Pixels
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
-from netwright.deploy.export import export_module, export_onnx, portable
+from netwright.deploy.export import export_module, export_onnx, portable, trace_onnx
 from netwright.deploy.profile import Profile
 from netwright.deploy.timing import Stopwatch
 from netwright.engine.clock import Clock
@@ -99,9 +99,8 @@ class Lab:
         takes no time. `here`: on this machine, whatever the target."""
         with failing_as("timing"), self._clock.spending("timing"):
             shop, profile = self._workshop, None if here else self.target.profile
-            graph = self._export(
-                shop.settled(architecture, PROXY_BATCHES) if trained else shop.builder.build(architecture)
-            )
+            network = shop.settled(architecture, PROXY_BATCHES) if trained else shop.builder.build(architecture)
+            graph = self._export(trace_onnx, network)
             if profile and not trained:
                 return profile.predict(graph) * self.tiles(architecture)
             return self._latency(graph, architecture, profile, turns=3)
@@ -128,7 +127,7 @@ class Lab:
             if (kind := (architecture.head.kind, architecture.soft_iou)) not in self._choices:
                 self._choices[kind] = self._workshop.judge.tune(network)
             for choice in self._choices[kind]:
-                graph = self._export(network, choice)
+                graph = self._export(export_onnx, network, choice)
                 if (
                     latency := self._latency(graph, architecture, self.target.profile, turns=9, joined=True)
                 ) <= limit_ms:
@@ -150,10 +149,10 @@ class Lab:
             assessment = self._assess(graph, architecture, model.choice)
             return latency, replace(model, graph=graph, assessment=assessment, latency_ms=latency, precision=INT8)
 
-    def _export(self, network: Network, choice: object = None) -> bytes:
+    def _export(self, exporter: Callable[..., bytes], network: Network, choice: object = None) -> bytes:
         with self._clock.spending("export"):
             graph = self._task.graph(portable(network), choice)
-            return export_onnx(graph, network.architecture.size, self._task.output_names)
+            return exporter(graph, network.architecture.size, self._task.output_names)
 
     def _open(self, graph: bytes) -> Infer:
         return open_graph(graph, self.target.threads, self.target.runtime)

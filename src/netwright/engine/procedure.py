@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from netwright.core.architecture import Architecture
 from netwright.data.augment import Flips
@@ -30,8 +29,8 @@ _FINAL_LEADER_SHARE = 0.45  # of the steps
 _LINEAGE_SHARES = 2.5  # at least, for candidates that gain nothing from the leader's steps, where another has 1
 _SETTLING_PASSES, _TUNING_PASSES = 0.7, 0.8  # in proxy scores: measuring BatchNorm, and choosing the post-processing
 _INT8_SHARE = 0.03  # of the budget, at most
+_EXPORT_TIMINGS, _EXPORTER_START = 8, 6  # in timings of a candidate: one export, and loading the exporter
 _CLOSING_SECONDS = 1.5  # for the report, and for Python to exit
-SpaceT = TypeVar("SpaceT", bound=Space)
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ class Means:
     int8: bool  # whether delivery tries int8 versions
 
 
-class Procedure(ABC, Generic[SpaceT]):
-    def __init__(self, space: SpaceT, means: Means) -> None:
+class Procedure[S: Space](ABC):
+    def __init__(self, space: S, means: Means) -> None:
         self._space, self._means, self._advisor, self._ledger = space, means, means.advisor, means.ledger
         self._workshop, self._lab, self._position = means.workshop, means.lab, means.ledger.position
         self._plan, self._clock, self._limit = means.plan, means.clock, means.limit
@@ -74,7 +73,7 @@ class Procedure(ABC, Generic[SpaceT]):
     def finishing_seconds(self) -> float:
         """About what it takes to export, score and time one model."""
         passes = _SETTLING_PASSES + len(self._lab.validation) / len(self._lab.proxy)
-        return 0.5 + self._position.timing_seconds + self._position.scoring_seconds * passes
+        return 0.5 + _EXPORT_TIMINGS * self._position.timing_seconds + self._position.scoring_seconds * passes
 
     @abstractmethod
     def _explore(self, seeds: Mapping[Architecture, float]) -> None:
@@ -96,7 +95,7 @@ class Procedure(ABC, Generic[SpaceT]):
         each, budget = self.finishing_seconds, self._clock.budget
         floats = self._finalists * each
         reserve = min(floats + self._means.int8 * min(floats, _INT8_SHARE * budget), max(0.2 * budget, each))
-        reserve += _TUNING_PASSES * self._position.scoring_seconds
+        reserve += _TUNING_PASSES * self._position.scoring_seconds + _EXPORTER_START * self._position.timing_seconds
         return Schedule(self._clock.at(self._position.start), self._clock.at(budget - reserve - _CLOSING_SECONDS))
 
     def _train(self, schedule: Schedule, end: float, leader_share: float | None) -> None:

@@ -207,7 +207,7 @@ class Workshop:
 def failing_as(activity: str) -> Iterator[None]:
     try:
         yield
-    except (NetwrightError, OSError):
+    except NetwrightError, OSError:
         raise
     except Exception as error:  # ONNX Runtime's errors have no narrower base
         raise CandidateError(f"{activity} failed: {type(error).__name__}: {error}") from error

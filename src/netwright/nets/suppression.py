@@ -13,8 +13,19 @@ def suppress(boxes: Tensor, scores: Tensor, *, cap: int, overlap: float, floor: 
     Each image and class keeps up to `cap` boxes with scores above `floor` and IoUs of at most `overlap`.
     """
     if torch.compiler.is_exporting():
-        return _at_once(boxes, scores, cap, overlap, floor)
+        return (_as_operator if torch.onnx.is_in_onnx_export() else _at_once)(boxes, scores, cap, overlap, floor)
     return _Suppress.apply(boxes, scores, cap, overlap, floor)
+
+
+@torch.library.custom_op("netwright::suppress", mutates_args=())
+def _as_operator(boxes: Tensor, scores: Tensor, cap: int, overlap: float, floor: float) -> Tensor:
+    """One node, which the ONNX exporter translates to NonMaxSuppression."""
+    return _Suppress.apply(boxes, scores, cap, overlap, floor)
+
+
+@_as_operator.register_fake
+def _shape(boxes: Tensor, *_: object) -> Tensor:
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), 3, dtype=torch.long)
 
 
 def _at_once(boxes: Tensor, scores: Tensor, cap: int, overlap: float, floor: float) -> Tensor:

@@ -32,7 +32,7 @@ def started(folder: Path, **facts: object) -> Iterator[Store]:
         store.create()
         try:
             yield store
-        except (InputError, ModuleNotFoundError):
+        except InputError, ModuleNotFoundError:
             if store.fact("setup") is None:
                 _remove(folder, made)
             raise

@@ -31,7 +31,7 @@ class Evidence(Value):
         return f"evidence/{model}"
 
     @staticmethod
-    def of(store: Store, model: str) -> "Evidence | None":
+    def of(store: Store, model: str) -> Evidence | None:
         return store.value(Evidence.fact(model), Evidence)
 
 

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,7 +15,6 @@ from netwright.core.files import partial_name
 from netwright.core.folders import STORE
 
 INT8 = "int8"  # the stage of a trial that is another one's quantised version
-Model = TypeVar("Model", bound=BaseModel)
 State = Literal["started", "promoted", "pruned", "failed", "delivered"]
 
 _SCHEMA = """
@@ -112,7 +111,7 @@ class Store:
         rows = self._read("SELECT value FROM facts WHERE name = ?", name)
         return json.loads(rows[0][0]) if rows else default
 
-    def value(self, name: str, kind: type[Model]) -> Model | None:
+    def value[Model: BaseModel](self, name: str, kind: type[Model]) -> Model | None:
         """A fact of a known shape."""
         try:
             return None if (fact := self.fact(name)) is None else kind.model_validate(fact)

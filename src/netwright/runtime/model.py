@@ -50,7 +50,7 @@ class Model:
         try:
             self._file = (path / GRAPH).read_bytes()
             self._graph = open_graph(self._file, self._threads, runtime)
-        except (OSError, failures.InvalidProtobuf, failures.InvalidArgument, failures.Fail, RuntimeError):
+        except OSError, failures.InvalidProtobuf, failures.InvalidArgument, failures.Fail, RuntimeError:
             raise InputError(f"{path / GRAPH} is missing or damaged. Copy the whole model folder again.") from None
 
     @property

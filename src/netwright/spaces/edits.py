@@ -3,14 +3,13 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from netwright.core.architecture import Architecture
 from netwright.core.decisions import Choose
 from netwright.core.parts import STRIDES, TimmBackbone
 from netwright.nets.families import FAMILIES
 
-_Number = TypeVar("_Number", int, float)
 Edit = Callable[[Any], Sequence[Architecture]]  # from an architecture to its neighbours of one kind
 
 
@@ -42,7 +41,7 @@ class Editing(ABC):
         return a
 
 
-def beside(value: _Number, options: Sequence[_Number]) -> list[_Number]:
+def beside[N: (int, float)](value: N, options: Sequence[N]) -> list[N]:
     """The nearest of the sorted `options` on either side."""
     return [each for each in options if each < value][-1:] + [each for each in options if each > value][:1]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from netwright.core.decisions import Choose, Option, at_random
+from netwright.core.decisions import Choose, at_random
 from netwright.core.errors import InputError
 
 _FURTHER_CHANGE = 0.35  # the chance of each change after a mutation's first
@@ -46,7 +46,7 @@ class OwnSpace:
             count += 1
         changed = rng.sample(architecture.open, min(count, len(architecture.open)))
 
-        def choose(name: str, options: Sequence[Option]) -> Option:
+        def choose[Option: Hashable](name: str, options: Sequence[Option]) -> Option:
             same = [each for each in options if name in before and each == before[name]]
             others = [each for each in options if each not in same] if name in changed or not same else []
             return rng.choice(others) if others else same[0]
@@ -60,7 +60,7 @@ class OwnSpace:
         decisions: dict[str, Hashable] = {}
         open_ = []
 
-        def checked(name: str, options: Sequence[Option]) -> Option:
+        def checked[Option: Hashable](name: str, options: Sequence[Option]) -> Option:
             if name in decisions:
                 raise InputError(f"The space asks for {name!r} twice in one draw. Give each decision its own name.")
             try:

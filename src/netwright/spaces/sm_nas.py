@@ -49,7 +49,7 @@ class Structure(NamedTuple):
     stages: int  # of a region head
 
     @classmethod
-    def of(cls, a: Architecture) -> "Structure":
+    def of(cls, a: Architecture) -> Structure:
         proposals, stages = (a.head.proposals.kind, a.head.stages) if a.head.kind == "rcnn" else (None, 0)
         assert a.backbone.kind != "trellis"
         levels = () if a.neck.kind == "none" else a.neck.levels

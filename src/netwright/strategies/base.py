@@ -3,24 +3,24 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
-from netwright.core.decisions import Domain, T
+from netwright.core.decisions import Design, Domain
 from netwright.core.pareto import Point
 
 
-class Proposal(NamedTuple, Generic[T]):
+class Proposal[T: Design](NamedTuple):
     architecture: T
     parent: T | None = None
 
 
-class Result(NamedTuple, Generic[T]):
+class Result[T: Design](NamedTuple):
     architecture: T
     point: Point
     promoted: bool
 
 
-class Strategy(ABC, Generic[T]):
+class Strategy[T: Design](ABC):
     """Its state is its seed and what it has been told, so replaying a run's store restores it."""
 
     def __init__(self, space: Domain[T], seed: int) -> None:
@@ -35,7 +35,7 @@ class Strategy(ABC, Generic[T]):
         """Why a proposal is not worth training, now that its cost is known; None if it is."""
         return None
 
-    def refused(self, architecture: T, cost: float | None) -> None:
+    def refused(self, architecture: T, cost: float | None) -> None:  # noqa: B027 (most strategies need not know)
         """A proposal will have no result: its `cost` is over the limit, or else it failed."""
 
     def tell(self, results: Sequence[Result[T]]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from netwright.core.decisions import Domain, T
+from netwright.core.decisions import Design, Domain
 from netwright.strategies.base import Strategy
 from netwright.strategies.evolution import Evolution
 from netwright.strategies.random_search import RandomSearch
@@ -17,7 +17,9 @@ def suited(trials: float, *, many: str = "evolution", fewest: int = _FEWEST_TO_M
     return "evolution" if trials < fewest else "surrogate" if trials <= _MOST_TO_MODEL else many
 
 
-def make_strategy(name: str, space: Domain[T], seed: int, cost: Callable[[T], float] | None = None) -> Strategy[T]:
+def make_strategy[T: Design](
+    name: str, space: Domain[T], seed: int, cost: Callable[[T], float] | None = None
+) -> Strategy[T]:
     if name == "controller":
         from netwright.strategies.controller import Controller  # the only one that needs torch
 

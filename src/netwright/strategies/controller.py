@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from netwright.core.decisions import Domain, Option, T
+from netwright.core.decisions import Design, Domain
 from netwright.core.pareto import LATENCY_PRICE
 from netwright.nets.seeding import seeded
 from netwright.strategies.base import Proposal, Result, Strategy
@@ -50,7 +50,7 @@ class _Policy(nn.Module):
         return (words[..., _HIDDEN:-1] @ hidden[..., None])[..., 0] / math.sqrt(_HIDDEN) + 3 * words[..., -1], state
 
 
-class Controller(Strategy[T]):
+class Controller[T: Design](Strategy[T]):
     def __init__(self, space: Domain[T], seed: int) -> None:
         super().__init__(space, seed)
         with seeded(seed):
@@ -68,7 +68,7 @@ class Controller(Strategy[T]):
         steps: list[_Step] = []
         state = None
 
-        def choose(name: str, options: Sequence[Option]) -> Option:
+        def choose[Option: Hashable](name: str, options: Sequence[Option]) -> Option:
             nonlocal state
             if len(options) == 1:
                 return options[0]

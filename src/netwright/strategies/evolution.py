@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from netwright.core.decisions import Domain, T
+from netwright.core.decisions import Design, Domain
 from netwright.core.pareto import ranks
 from netwright.strategies.base import Proposal, Result, Strategy
 from netwright.strategies.pruning import PartialOrderPruning
@@ -10,7 +10,7 @@ from netwright.strategies.pruning import PartialOrderPruning
 _LEADER_WEIGHT = 3  # how much likelier a parent the highest score is than the rest of the front
 
 
-class Evolution(Strategy[T]):
+class Evolution[T: Design](Strategy[T]):
     def __init__(self, space: Domain[T], seed: int) -> None:
         super().__init__(space, seed)
         self._pruning = PartialOrderPruning(space.precedes)

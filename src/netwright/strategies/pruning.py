@@ -3,13 +3,12 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Generic
 
-from netwright.core.decisions import T
+from netwright.core.decisions import Design
 from netwright.strategies.base import Result
 
 
-class PartialOrderPruning(Generic[T]):
+class PartialOrderPruning[T: Design]:
     """A cut-down version of a trained network is assumed to score no higher than it. So once something cheaper has
     matched that network, the version can only reach the front by being cheaper still."""
 
@@ -34,7 +33,7 @@ class PartialOrderPruning(Generic[T]):
         return None
 
 
-class OrderCheck(Generic[T]):
+class OrderCheck[T: Design]:
     """Counts the trained pairs in which the cut-down version scored higher. A pair counts once, as last scored."""
 
     def __init__(self, precedes: Callable[[T, T], bool]) -> None:

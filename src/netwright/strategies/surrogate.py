@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netwright.core.decisions import Domain, T, at_random
+from netwright.core.decisions import Design, Domain, at_random
 from netwright.core.pareto import Point, front
 from netwright.strategies.base import Proposal, Result, Strategy
 from netwright.strategies.regression import Floats, distances, predict
@@ -25,7 +25,7 @@ class _Promise(NamedTuple):
     gain: float
 
 
-class Surrogate(Strategy[T]):
+class Surrogate[T: Design](Strategy[T]):
     """`cost` gives an architecture's cost at once. Without it, costs are learned from those measured."""
 
     def __init__(self, space: Domain[T], seed: int, cost: Callable[[T], float] | None = None) -> None:

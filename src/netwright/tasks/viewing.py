@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -14,10 +13,8 @@ from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.runtime.tiles import Layout
 
-Result = TypeVar("Result")
 
-
-def view(
+def view[Result](
     samples: Sequence[Sample],
     cache: ImageCache,
     architecture: Architecture,

@@ -30,7 +30,7 @@ class _Slot:
     second_moment: Tensor
     steps: Tensor
 
-    def view(self, shape: torch.Size) -> "_Slot":
+    def view(self, shape: torch.Size) -> _Slot:
         part = tuple(map(slice, shape))
         return _Slot(
             self.weight[part], self.average[part], self.first_moment[part], self.second_moment[part], self.steps
@@ -73,7 +73,7 @@ class SharedWeights:
         """Take in what a newly built network has beyond the shared tensors: new layers, and new channels."""
         for name, parameter in network.named_parameters():
             old = self._slots.get(name)
-            shape = torch.Size(map(max, parameter.shape, old.weight.shape)) if old else parameter.shape
+            shape = torch.Size(map(max, parameter.shape, old.weight.shape, strict=True)) if old else parameter.shape
             if old and shape == old.weight.shape:
                 continue
             tensors = (parameter.new_zeros(shape).clone(memory_format=_layout(shape)) for _ in range(4))
@@ -94,7 +94,7 @@ class SharedWeights:
             if name.startswith(IDENTITIES):
                 buffer.data = self._buffers.setdefault(f"{name}{list(buffer.shape)}", buffer.data)
 
-    def optimiser(self, network: nn.Module, backbone_rate: float) -> "Optimiser":
+    def optimiser(self, network: nn.Module, backbone_rate: float) -> Optimiser:
         """Bind `network` for training. It is valid until the next `adopt`. A part's `pace` scales its rate."""
         self.bind(network, averaged=False)
         groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]] = {}

@@ -47,7 +47,7 @@ class Schedule:
     steps: float = math.inf
     taken: int = 0  # before training takes it up
 
-    def shifted(self, seconds: float) -> "Schedule":
+    def shifted(self, seconds: float) -> Schedule:
         return replace(self, start=self.start + seconds, end=self.end + seconds)
 
     def at(self, share: float) -> float:

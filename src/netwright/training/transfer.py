@@ -18,7 +18,7 @@ from netwright.training.packing import copied, unpack
 def delivered_weights(folder: Path) -> dict[str, Tensor]:
     try:
         return unpack(read_bytes(folder / WEIGHTS, most=1 << 40))
-    except (SafetensorError, InputError):
+    except SafetensorError, InputError:
         raise InputError(f"{folder / WEIGHTS} is missing or damaged. Copy the whole model folder again.") from None
 
 

@@ -82,7 +82,7 @@ def _names(config: dict[str, Any], file: Path, tree: Tree) -> dict[int, str]:
     try:
         items = enumerate(stated) if isinstance(stated, list) else stated.items()
         names = {int(key): class_name(name) for key, name in items}
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         raise InputError(f"{file}: names should be a list, or a mapping from class numbers to names.") from None
     if not all(names.values()):
         raise InputError(f"{file}: a class has an empty name. Give it one.")

@@ -18,7 +18,7 @@ class Mixture(NamedTuple):
     variances: Tensor  # [2, n]
 
     @classmethod
-    def of(cls, boxes: Tensor, weights: Tensor) -> "Mixture":
+    def of(cls, boxes: Tensor, weights: Tensor) -> Mixture:
         """[n, 4] boxes, each two deviations from its centre to its sides."""
         low, high = boxes.float().transpose(0, 1).split(2)
         deviations = (high - low).clamp(min=_LEAST_SIDE) / 4
@@ -28,10 +28,10 @@ class Mixture(NamedTuple):
     def sizes(self) -> Tensor:
         return 4 * self.variances.sqrt()
 
-    def take(self, indices: Tensor) -> "Mixture":
+    def take(self, indices: Tensor) -> Mixture:
         return Mixture(*(at(each, indices) for each in self))
 
-    def merged(self, clusters: Tensor, count: Any) -> "Mixture":
+    def merged(self, clusters: Tensor, count: Any) -> Mixture:
         """The M step: for each cluster, the Gaussian with its members' weight, mean and variance."""
         weights = sums(self.weights, clusters, count)
         shares = self.weights / at(weights, clusters)
@@ -49,7 +49,7 @@ def divergence(f: Mixture, g: Mixture) -> Tensor:
 def nearest(divergences: Tensor, owners: Tensor, clusters: Tensor, count: Any) -> Tensor:
     """The E step, from a list of pairs: for each of `count` owners, the cluster with the least divergence from it.
     Clusters are numbered below `count` too."""
-    packed = (divergences.clamp(0, 1e6) * _RESOLUTION).long() * count + clusters
+    packed = (divergences.clamp(0.0, 1e6) * _RESOLUTION).long() * count + clusters
     return least(packed, owners, count) % count
 
 

@@ -27,7 +27,7 @@ class Classifying(WholeTask):
     def loss(self, network: Network, images: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(network(images)[0].float(), targets, label_smoothing=_SMOOTHING)
 
-    def judge(self, samples: Sequence[Sample]) -> "ClassJudge":
+    def judge(self, samples: Sequence[Sample]) -> ClassJudge:
         return ClassJudge(samples, self._classes, self._cache)
 
 

@@ -29,37 +29,59 @@ class Candidates(NamedTuple):
     scores: Tensor  # [N, classes, n]
     overlaps: Tensor | None = None  # [N, 1, n]: Soft-IoU's estimates
 
+    @property
+    def ranking(self) -> Tensor:
+        return self.scores if self.overlaps is None else self.scores * self.overlaps
+
+    def above(self, floor: float) -> Outputs:
+        """What a `Merger` takes: boxes, scores, weights, and groups that count the classes of each image in turn."""
+        classes, count, scores = int(self.scores.shape[1]), int(self.scores.shape[2]), self.ranking.reshape(-1)
+        found = (scores > floor).nonzero()[:, 0]
+        group, scores = found // count, scores[found]
+        rows = group // classes * count + found % count
+        weights = scores.clone() if self.overlaps is None else self.overlaps.reshape(-1)[rows]
+        return self.boxes.reshape(-1, 4)[rows], scores, weights, group
+
+
+class Merger(NamedTuple):
+    """EM-Merger. It is the same for all the models of a run, so it need be exported only once."""
+
+    classes: int
+    cap: int
+    overlap: float
+
+    def __call__(self, boxes: Tensor, scores: Tensor, weights: Tensor, groups: Tensor) -> Outputs:
+        boxes, scores, groups = em_merge(boxes, scores, weights, groups, overlap=self.overlap, cap=self.cap)
+        return boxes, scores, groups % self.classes, groups // self.classes
+
 
 class DetectorGraph(nn.Module, ABC):
     """[N, H, W, 3] to `Outputs`, with up to `cap` boxes for each image and class."""
 
     def __init__(self, network: Network, classes: int, cap: int, suppression: Suppression) -> None:
         super().__init__()
-        self.network, self._classes, self._cap, self._suppression = network, classes, cap, suppression
+        self.network, self._classes, self._cap, self.suppression = network, classes, cap, suppression
 
     def forward(self, images: Tensor) -> Outputs:
-        return self.select(self.candidates(images), self._suppression)
+        return self.select(self.candidates(images), self.suppression)
 
     @abstractmethod
     def candidates(self, images: Tensor) -> Candidates: ...
 
     def select(self, candidates: Candidates, suppression: Suppression) -> Outputs:
-        boxes, scores, overlaps = candidates
-        scores = scores if overlaps is None else scores * overlaps
-        classes, count = int(scores.shape[1]), int(scores.shape[2])
-        if suppression.method == "nms":
-            kept = suppress(boxes, scores, cap=self._cap, overlap=suppression.overlap, floor=suppression.floor)
-            image, label, place = kept.unbind(1)
-            return *self._kept(boxes, scores, image, label, place), label, image
-        found = (scores.reshape(-1) > suppression.floor).nonzero()[:, 0]
-        group = found // count
-        rows = group // classes * count + found % count
-        scores = scores.reshape(-1)[found]
-        weights = scores if overlaps is None else overlaps.reshape(-1)[rows]
-        boxes, scores, group = em_merge(
-            boxes.reshape(-1, 4)[rows], scores, weights, group, overlap=suppression.overlap, cap=self._cap
-        )
-        return boxes, scores, group % classes, group // classes
+        if suppression.method == "em-merger":
+            return self.merger(suppression)(*candidates.above(suppression.floor))
+        boxes, scores = candidates.boxes, candidates.ranking
+        kept = suppress(boxes, scores, cap=self._cap, overlap=suppression.overlap, floor=suppression.floor)
+        image, label, place = kept.unbind(1)
+        return *self._kept(boxes, scores, image, label, place), *self._owners(image, label)
+
+    def merger(self, suppression: Suppression) -> Merger:
+        return Merger(self._classes, self._cap, suppression.overlap)
+
+    def _owners(self, image: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+        """The class and the image of each kept box."""
+        return label, image
 
     def _kept(
         self, boxes: Tensor, scores: Tensor, image: Tensor, label: Tensor, place: Tensor
@@ -88,9 +110,8 @@ class _RegionGraph(DetectorGraph):
         boxes = boxes.expand(-1, -1, self._classes, -1).transpose(1, 2).reshape(-1, count, 4)
         return Candidates(boxes, scores.transpose(1, 2).reshape(-1, 1, count))
 
-    def select(self, candidates: Candidates, suppression: Suppression) -> Outputs:
-        boxes, scores, _, group = super().select(candidates, suppression)
-        return boxes, scores, group % self._classes, group // self._classes
+    def _owners(self, image: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+        return image % self._classes, image // self._classes
 
 
 class _DenseGraph(DetectorGraph):

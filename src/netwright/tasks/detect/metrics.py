@@ -49,7 +49,7 @@ class Truth:
         self._parts = [np.flatnonzero(parts == part).tolist() for part in np.unique(parts)]
         self._indices = [self._index(images) for images in self._parts]
 
-    def score(self, predictions: Sequence[Detections]) -> "Scores":
+    def score(self, predictions: Sequence[Detections]) -> Scores:
         """Classes are matched by name. Predictions of a class that these labels lack take no part in AP."""
         known = {name: label for label, name in enumerate(self.classes)}
         labels = np.array([known.get(name, -1) for name in predictions[0].classes])

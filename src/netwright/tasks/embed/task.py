@@ -35,7 +35,7 @@ class Embedding(WholeTask):
         labels = torch.searchsorted(self.identities.to(targets.device), targets)
         return cast(Embedder, network.head).identities(network(images)[0], labels, network.backbone.progress)
 
-    def judge(self, samples: Sequence[Sample]) -> "IdentityJudge":
+    def judge(self, samples: Sequence[Sample]) -> IdentityJudge:
         return IdentityJudge(samples, self._classes, self._cache, self.metric)
 
 

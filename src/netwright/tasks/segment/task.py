@@ -63,7 +63,7 @@ class Segmenting:
     def reported(self, merit: float) -> float:
         return merit
 
-    def judge(self, samples: Sequence[Sample]) -> "SegmentationJudge":
+    def judge(self, samples: Sequence[Sample]) -> SegmentationJudge:
         return SegmentationJudge(samples, self._classes, self._cache)
 
 
