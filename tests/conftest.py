@@ -7,6 +7,7 @@ import pytest
 
 # These hold for the commands that tests start, too.
 os.environ["HF_HUB_OFFLINE"], os.environ["HF_HUB_CACHE"] = "1", f"{tempfile.gettempdir()}/netwright-tests-no-weights"
+os.environ["XDG_STATE_HOME"] = f"{tempfile.gettempdir()}/netwright-tests-state"
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 if len(CORES) > 1 and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
     # Threads that compete for a core slow each other down many times over, so each worker keeps to its own.

@@ -161,8 +161,7 @@ def test_bad_images_are_skipped_or_stop(tmp_path, write, task):
     notes = {(note.kind, note.file) for note in read_dataset(tmp_path, task=task).notes}
     assert {("truncated", str(first)), ("unreadable", str(second))} <= notes
     Image.open(rest[0]).save(rest[0], "TIFF", save_all=True, append_images=[Image.new("RGB", (9, 9))])
-    with pytest.raises(InputError, match="several pages"):
-        read_dataset(tmp_path, task=task)
+    assert any("several pages" in note.message for note in read_dataset(tmp_path, task=task).notes)
     for file in rest:
         file.write_text("nor this")
     with pytest.raises(InputError, match="missing or unreadable"):

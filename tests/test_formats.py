@@ -115,10 +115,21 @@ def test_coco_damage_is_located(tmp_path, damage, message):
 
 def test_voc_zero_based(tmp_path):
     data = random_set()
-    data["val"]["va0"][1].append((0, 0, 9, 9, 0))
+    for _, boxes in data["val"].values():
+        boxes.append((0, 0, 9, 9, 0))
     write_voc(tmp_path, data, origin=0)
     assert contents(tmp_path) == expected(data)
     assert notes(tmp_path, "zero-based")[0].file.endswith("va0.xml")
+
+
+@pytest.mark.parametrize("slip", [(0, 5, 9, 9), (0, 0, 0, 0)])
+def test_one_voc_corner_of_zero_moves_no_other_box(tmp_path, slip):
+    write_voc(tmp_path, data := random_set())
+    corners = "".join(f"<{tag}>{at}</{tag}>" for tag, at in zip(("xmin", "ymin", "xmax", "ymax"), slip, strict=True))
+    box = f"<object><name>ant</name><bndbox>{corners}</bndbox></object></annotation>"
+    edit(tmp_path / "Annotations/va0.xml", lambda text: text.replace("</annotation>", box))
+    data["val"]["va0"][1].extend([(0, 4, 9, 9, 0)] * any(slip))
+    assert contents(tmp_path) == expected(data)
 
 
 def test_voc_decimals_parts_and_difficult(tmp_path):

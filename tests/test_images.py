@@ -75,11 +75,11 @@ def test_damaged_jpegs_are_found_before_training(tmp_path, side):
     assert notes(tmp_path, "unreadable")[0].file == str(jpeg)
 
 
-def test_several_pages_stop(tmp_path):
+def test_several_pages_are_skipped(tmp_path):
     write_yolo(tmp_path, random_set())
     Image.fromarray(GREY).save(tmp_path / "images/val/stack.tif", save_all=True, append_images=[Image.fromarray(GREY)])
-    with pytest.raises(InputError, match=r"stack\.tif holds several pages"):
-        read_dataset(tmp_path)
+    (note,) = [note for note in read_dataset(tmp_path).notes if note.kind == "unreadable"]
+    assert note.file.endswith("stack.tif") and "holds several pages" in note.message
 
 
 @pytest.mark.parametrize("turn", [1, 3, 6])

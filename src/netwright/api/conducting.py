@@ -13,12 +13,15 @@ import numpy as np
 
 from netwright.api.inspection import read_data
 from netwright.api.orders import FLIPS, MachineOptions, Order, RunOptions
+from netwright.api.scoring import provenance_of
 from netwright.cluster.crew import Crew
-from netwright.core.errors import InputError, NetwrightError, choose
+from netwright.core.errors import InputError, NetwrightError, choose, is_out_of_memory
 from netwright.core.whole import WHOLE_TASKS
 from netwright.data.dataset import Dataset
 from netwright.data.fingerprint import Fingerprint
 from netwright.data.identities import identities
+from netwright.data.known import Known
+from netwright.data.provenance import Provenance
 from netwright.data.synthetic import write_shelves
 from netwright.engine.clock import Clock
 from netwright.engine.progress import Progress, Watcher
@@ -45,6 +48,10 @@ def conduct(order: Order, data: Path, store: Store, clock: Clock, given: Machine
     except KeyboardInterrupt:
         watcher(Progress(clock.elapsed, clock.budget, "stopped", message=f"to go on: {again}"))
         raise Interrupted(store.folder) from None
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error) and "new thread" not in str(error):
+            raise
+        raise NetwrightError(f"Out of memory. What was saved is safe. To go on: {again}") from error
     except OSError as error:
         place = error.filename or store.folder
         raise NetwrightError(f"{place}: {error.strerror}. What was saved is safe. To go on: {again}") from error
@@ -55,9 +62,9 @@ def _conduct(order: Order, data: Path, store: Store, clock: Clock, ray: str | No
     with clock.spending("reading"):
         if order.demo and not data.exists():
             _write_demo(data, store.folder / CHECKPOINT / "shelves")
-        dataset = read_data(data, options | {"task": options.get("task") or request.task})
-        if known := store.value("fingerprint", Fingerprint):
-            known.require(dataset)
+        before, task = store.value("fingerprint", Fingerprint), options.get("task") or request.task
+        dataset = read_data(data, options | {"task": task}, Known(before.classes if before else ()))
+        dataset = before.restored(dataset) if before else dataset
         _require_trainable(dataset)
     request.require(dataset)
     flips, tiles = FLIPS[options.get("flips", "auto")], TILES[options.get("tiles", "auto")]
@@ -75,7 +82,7 @@ def _conduct(order: Order, data: Path, store: Store, clock: Clock, ray: str | No
         raise InputError(f"--suppression is for detection, but the data's task is {dataset.task}.")
     for line in _account(dataset):
         watcher(Progress(clock.elapsed, clock.budget, "setup", message=line))
-    store.set_facts(request=order)
+    store.set_facts(request=order.saved())
     with ExitStack() as stack:
         with clock.spending("setup"):  # torch takes seconds to import, so faults in the input are reported before it
             crew = _ray_crew(ray, options, stack) if ray else None
@@ -110,6 +117,11 @@ def _conduct(order: Order, data: Path, store: Store, clock: Clock, ray: str | No
             model=Path(order.model) if order.model else None,
             int8=order.int8 and not order.target and runtime != "cuda",
             seed=options.get("seed", 0),
+            pictures=dataset.task != "embed" if options.get("pictures") is None else bool(options["pictures"]),
+            provenance=store.value("provenance", Provenance)
+            or Provenance.of(
+                options, Fingerprint.of(dataset), provenance_of(Path(order.model)) if order.model else None
+            ),
         )
         assembly.run(dataset, settings, store, clock, watcher)
 

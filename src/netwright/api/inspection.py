@@ -9,13 +9,13 @@ import numpy as np
 from pydantic import ValidationError
 
 from netwright.core.architecture import Architecture
-from netwright.core.errors import InputError, choose, first_problem, require_positive
+from netwright.core.errors import InputError, choose, first_problem, require_keywords, require_positive
 from netwright.core.files import require_new
 from netwright.core.units import parse_size
 from netwright.data import pictures
 from netwright.data.dataset import Dataset, Role
+from netwright.data.known import NOTHING_KNOWN, Known
 from netwright.data.masks.attaching import MaskOptions
-from netwright.data.masks.tables import Table
 from netwright.data.reading import TASKS, read_dataset
 from netwright.nets.families import FAMILIES
 from netwright.runs.folder import model_folder
@@ -31,9 +31,10 @@ class DataOptions(TypedDict, total=False):
     class_names: str | None  # for masks: a file, or names with commas between them
     void: str | int | None  # for masks: the value, colour or class that means unlabelled, or "none"
     class_depth: int | None  # for nested class folders: how many levels make up a class's name
+    label_column: str | None  # for CSV files: the title of the column of labels
 
 
-def read_data(data: str | os.PathLike[str], options: DataOptions, known: Table | None = None) -> Dataset:
+def read_data(data: str | os.PathLike[str], options: DataOptions, known: Known = NOTHING_KNOWN) -> Dataset:
     void = options.get("void")
     return read_dataset(
         Path(data),
@@ -42,7 +43,9 @@ def read_data(data: str | os.PathLike[str], options: DataOptions, known: Table |
         task=options.get("task"),
         group_by=options.get("group_by"),
         class_depth=options.get("class_depth"),
-        mask_options=MaskOptions(options.get("class_names"), None if void is None else str(void), known),
+        mask_options=MaskOptions(options.get("class_names"), None if void is None else str(void)),
+        label_column=options.get("label_column"),
+        known=known,
     )
 
 
@@ -50,6 +53,7 @@ def inspect(
     data: str | os.PathLike[str], *, sheet: str | os.PathLike[str] | None = None, **options: Unpack[DataOptions]
 ) -> dict[str, Any]:
     """What was read, repaired and skipped. `sheet` names a new PNG or JPEG file for a picture of labelled samples."""
+    require_keywords(options, DataOptions)
     if sheet is not None:
         choose("The suffix of --sheet", Path(sheet).suffix.lower(), (".png", ".jpg", ".jpeg"))
         require_new(Path(sheet), "--sheet")

@@ -8,8 +8,9 @@ from netwright.runs.claiming import require_run
 from netwright.runs.folder import REPORT
 
 
-def write_report(run: str | os.PathLike[str]) -> Path:
-    """Write a run's report.html again, also while the run is going, and return its path."""
+def write_report(run: str | os.PathLike[str], *, pictures: bool | None = None) -> Path:
+    """Write a run's report.html again, also while the run is going, and return its path. `pictures` says
+    whether it shows those that the run keeps."""
     require_run(folder := Path(run))
-    page.write_report(folder)
+    page.write_report(folder, pictures)
     return folder / REPORT

@@ -135,6 +135,6 @@ def _folder(out: PathLike | None, name: str) -> Path:
 
 def _start(data: Path, folder: Path, clock: Clock, options: RunOptions, **fields: object) -> Run:
     order = Order.of(data, folder, options, budget=clock.budget, **fields)
-    with started(folder, request=order) as store:
+    with started(folder, request=order.saved()) as store:
         conduct(order, data, store, clock, options)
     return open_run(folder)

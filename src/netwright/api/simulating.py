@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from pydantic import ValidationError
 
 from netwright.api.inspection import DataOptions, read_data
-from netwright.core.errors import InputError, first_problem, require_seed
+from netwright.core.errors import InputError, first_problem, require_keywords, require_seed
 from netwright.core.speckle import PREVIEW, RECORD, Geometry, Simulation
 from netwright.core.units import parse_length
 from netwright.core.whole import WHOLE_TASKS
@@ -62,8 +62,7 @@ def speckle(
     **options: Unpack[SpeckleOptions],
 ) -> Simulation:
     """Simulate one frame for each image of a classification set. `progress` gets the frames done and their total."""
-    if unknown := options.keys() - SpeckleOptions.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    require_keywords(options, SpeckleOptions)
     _check(Path(out), seed)
     dataset = read_data(data, options)
     if dataset.task not in WHOLE_TASKS or dataset.geometry:

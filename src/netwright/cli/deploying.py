@@ -10,6 +10,7 @@ from netwright.cli.options import (
     Images,
     Json,
     ModelPath,
+    Pictures,
     RunPath,
     Runtime,
 )
@@ -17,11 +18,11 @@ from netwright.cli.options import (
 _Threads = Annotated[int | None, Option(help="The number that you will deploy with. By default, up to 4.")]
 
 
-def report(run: RunPath) -> None:
+def report(run: RunPath, pictures: Pictures = None) -> None:
     """Write a run's report.html again, also while it is going."""
     from netwright.cli.output import printable
 
-    print(printable(str(netwright.write_report(run))))
+    print(printable(str(netwright.write_report(run, pictures=pictures))))
 
 
 def export(

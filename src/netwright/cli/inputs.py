@@ -13,7 +13,6 @@ from PIL import Image
 from netwright.cli.output import printable
 from netwright.core.errors import InputError
 from netwright.core.folders import is_image, list_files
-from netwright.core.images import UnreadableImageError
 from netwright.runtime import video
 from netwright.runtime.model import Model, Prediction
 
@@ -51,34 +50,54 @@ def expand(inputs: Sequence[str]) -> list[str]:
     return files
 
 
-def results(model: Model, files: list[str], named: set[str], min_score: float | None) -> Iterator[Seen]:
-    """An unreadable image is skipped if it merely lay in a folder, and there are others."""
-    position = skipped = 0
-    while position < len(files):
-        if video.is_video(Path(files[position])):
-            yield from _frames(model, position, files[position], min_score)
-            position += 1
-            continue
-        images = itertools.takewhile(lambda file: not video.is_video(Path(file)), files[position:])
-        try:
-            for found in model.stream(images, min_score=min_score):
-                yield Seen(position, files[position], found)
-                position += 1
-        except UnreadableImageError as error:
-            skipped += 1
-            if files[position] in named or skipped == len(files):
-                raise
-            print(printable(f"skipped {error}"), file=sys.stderr)
-            position += 1
+class Batch:
+    """Goes on past what cannot be read, with a line on standard error for each such item."""
+
+    def __init__(self, inputs: Sequence[str]) -> None:
+        self.files, self._named = expand(inputs), set(inputs)
+        self._faults: list[InputError] = []  # that the exit code should tell of
+        self._failed = 0
+
+    def results(self, model: Model, min_score: float | None) -> Iterator[Seen]:
+        for are_videos, run in itertools.groupby(enumerate(self.files), lambda each: video.is_video(Path(each[1]))):
+            files = dict(run)
+            if are_videos:
+                for place, file in files.items():
+                    yield from self._frames(model, place, file, min_score)
+                continue
+            for place, found in zip(files, model.stream_past_errors(files.values(), min_score=min_score), strict=True):
+                if isinstance(found, InputError):
+                    self._skip(files[place], found)
+                else:
+                    yield Seen(place, files[place], found)
+
+    def raise_faults(self) -> None:
+        """An image that merely lay in a folder is none, if there are others."""
+        if self._faults:
+            more = f" And {len(self._faults) - 1} more could not be read." * (len(self._faults) > 1)
+            raise InputError(f"{self._faults[0]}{more}")
+
+    def _skip(self, file: str, error: InputError) -> None:
+        self._failed += 1
+        if file in self._named or video.is_video(Path(file)) or self._failed == len(self.files):
+            self._faults.append(error)
+        if len(self.files) > 1:
+            report_skipped(error)
+
+    def _frames(self, model: Model, place: int, file: str, min_score: float | None) -> Iterator[Seen]:
+        waiting = deque[Image.Image]()
+
+        def remembered() -> Iterator[Image.Image]:
+            try:
+                for frame in video.frames(file, warn=report_skipped):
+                    waiting.append(frame)
+                    yield frame
+            except InputError as error:
+                self._skip(file, error)
+
+        for found in model.stream(remembered(), min_score=min_score):
+            yield Seen(place, file, found, waiting[0].info["frame"], waiting.popleft())
 
 
-def _frames(model: Model, file: int, path: str, min_score: float | None) -> Iterator[Seen]:
-    waiting = deque[Image.Image]()
-
-    def remembered() -> Iterator[Image.Image]:
-        for frame in video.frames(path):
-            waiting.append(frame)
-            yield frame
-
-    for number, found in enumerate(model.stream(remembered(), min_score=min_score)):
-        yield Seen(file, path, found, number, waiting.popleft())
+def report_skipped(what: object) -> None:
+    print(printable(f"skipped {what}"), file=sys.stderr)

@@ -19,6 +19,7 @@ from netwright.cli.options import (
     GroupBy,
     Inputs,
     Json,
+    LabelColumn,
     LabelFrame,
     ModelPath,
     Runtime,
@@ -95,19 +96,22 @@ def identify(
     gallery: Annotated[Path, Argument(metavar="GALLERY", help="For each identity, a folder of images or one image.")],
     inputs: Inputs,
     threshold: Threshold = None,
+    false_match_rate: Annotated[
+        float | None, Option(help="The share of strangers who may get a name. By default 0.02.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Say which of a gallery's identities each image shows, or "unknown"."""
     from netwright.cli import predicting
 
-    predicting.identify(netwright.load(model), gallery, inputs, threshold, as_json)
+    predicting.identify(netwright.load(model), gallery, inputs, threshold, false_match_rate, as_json)
 
 
 @app.command("eval")
 def evaluate(
     model: ModelPath,
     data: Data,
-    split: Annotated[str | None, Option(help="train, val, test or all. By default test, or else val.")] = None,
+    split: Annotated[str | None, Option(help="train, val, test or all. By default, what is held out.")] = None,
     robustness: Annotated[
         bool, Option("--robustness", help="Also a classifier's accuracy under FGSM and BIM.")
     ] = False,
@@ -119,6 +123,7 @@ def evaluate(
     class_names: ClassNames = None,
     void: Void = None,
     class_depth: ClassDepth = None,
+    label_column: LabelColumn = None,
     tiles: Tiles = "auto",
     runtime: Runtime = "onnxruntime",
     as_json: Json = False,
@@ -148,6 +153,7 @@ def inspect(
     class_names: ClassNames = None,
     void: Void = None,
     class_depth: ClassDepth = None,
+    label_column: LabelColumn = None,
     sheet: Annotated[Path | None, Option(help="Draw labelled samples of each split in this PNG or JPEG file.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -185,7 +191,7 @@ for _other in (
 def _data_options(arguments: dict[str, Any]) -> dict[str, Any]:
     return {
         name: arguments[name]
-        for name in ("format", "task", "label_frame", "group_by", "class_names", "void", "class_depth")
+        for name in ("format", "task", "label_frame", "group_by", "class_names", "void", "class_depth", "label_column")
     }
 
 

@@ -49,7 +49,11 @@ Tiles = Annotated[str, Option(help="auto, on or off. auto cuts images into tiles
 ClassDepth = Annotated[int | None, Option(help="For nested class folders: how many levels make up a class.")]
 Loss = Annotated[str | None, Option(help="To embed: softmax, angular, center, sphereface, cosface or arcface.")]
 Exclusive = Annotated[float | None, Option(help="To embed: the weight of RegularFace's regulariser, such as 6.")]
-Threshold = Annotated[float | None, Option(help="The least cosine, if not the one chosen on validation data.")]
+Threshold = Annotated[float | None, Option(help="The least cosine, in place of the one that is worked out.")]
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Images, videos, or folders of them.")]
 Speckle = Annotated[bool, Option("--speckle", help="The images are recorded speckle frames.")]
 Transform = Annotated[str | None, Option(help="For speckle: mean, autocovariance or spectrum. By default, the best.")]
+LabelColumn = Annotated[str | None, Option(help="For a CSV file: the title of the column of labels.")]
+Pictures = Annotated[
+    bool | None, Option(help="Thumbnails of a few validation images. By default yes, but never of identities.")
+]

@@ -24,6 +24,7 @@ class Pictures:
         self._masks = _mask_paths(self._pictures) if task == "segment" else []
         self._paint: Any = {"classify": draw_label, "segment": draw_mask}.get(task, draw_heat if heat_map else draw)
         self._recorder: video.Recorder | None = None
+        self._recorded = -1
         for path in self._pictures + self._masks:
             require_new(path, "--out")
 
@@ -39,9 +40,9 @@ class Pictures:
         if seen.frame is None:
             self._paint(self._model.read(seen.path), seen.found).save(path, quality=92)
             return
-        if seen.frame == 0 or self._recorder is None:
+        if seen.file != self._recorded or self._recorder is None:
             self.close()
-            self._recorder = video.Recorder(path, Path(seen.path))
+            self._recorder, self._recorded = video.Recorder(path, Path(seen.path)), seen.file
         self._recorder.add(self._paint(seen.image, seen.found))
 
     def close(self) -> None:

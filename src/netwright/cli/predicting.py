@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from netwright.cli import tables
-from netwright.cli.inputs import expand, results
+from netwright.cli.inputs import Batch, report_skipped
 from netwright.cli.output import printable
 from netwright.cli.pictures import Pictures
 from netwright.core.errors import InputError
@@ -28,18 +28,24 @@ class Wanted(NamedTuple):
     image_ids: Path | None
 
 
-def identify(model: Model, folder: Path, inputs: Sequence[str], threshold: float | None, as_json: bool) -> None:
-    files, gallery = expand(inputs), Gallery(model, folder, threshold=threshold)
-    for seen in results(model, files, set(inputs), None):
+def identify(
+    model: Model, folder: Path, inputs: Sequence[str], threshold: float | None, rate: float | None, as_json: bool
+) -> None:
+    batch, gallery = Batch(inputs), Gallery(model, folder, threshold=threshold, false_match_rate=rate)
+    for error in gallery.skipped:
+        report_skipped(error)
+    for seen in batch.results(model, None):
         found = gallery.match(seen.found)
         words = (
             f"{found.identity} ({'' if found.known else f'nearest {found.nearest}, '}similarity {found.similarity:.3f})"
         )
         print(json.dumps(seen.fields | vars(found)) if as_json else printable(f"{seen.name}: {words}"))
+    batch.raise_faults()
 
 
 def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted: Wanted) -> None:
-    files, task = expand(inputs), model.card.task
+    batch = Batch(inputs)
+    files, task = batch.files, model.card.task
     segmenting, whole = task == "segment", model.card.architecture.whole
     _check(wanted, model, files)
     # A segmenter's line names a file, so it always needs a folder.
@@ -48,7 +54,7 @@ def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted
     with ExitStack() as stack:
         pictures = stack.enter_context(closing(Pictures(model, files, out, heat_map=wanted.heat_map))) if out else None
         ids = tables.image_ids(files, wanted.image_ids) if wanted.coco else {}
-        for seen in results(model, files, set(inputs), min_score):
+        for seen in batch.results(model, min_score):
             found = seen.found
             count = found if whole else +Counter(found.pixels if segmenting else found.labels)
             counts += [(seen.name, count)] * bool(wanted.csv)
@@ -60,10 +66,11 @@ def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted
                 print(json.dumps(seen.fields | ({"mask": str(mask), "pixels": count} if mask else found.to_dict())))
             else:
                 print(printable(f"{seen.name}: {_in_words(count, task)}"))
-    if wanted.csv:
+    if wanted.csv and counts:
         write_text(wanted.csv, tables.answers_csv(counts) if whole else tables.counts_csv(counts, model.classes))
-    if wanted.coco:
+    if wanted.coco and detections:
         write_text(wanted.coco, tables.coco_results(detections, ids))
+    batch.raise_faults()
 
 
 def _in_words(found: Any, task: str) -> str:

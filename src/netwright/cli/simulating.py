@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import netwright
-from netwright.cli.options import ClassDepth, Data, Device, Format, GroupBy
+from netwright.cli.options import ClassDepth, Data, Device, Format, GroupBy, LabelColumn
 
 Folder = Annotated[Path, Option(help="A new or empty folder for the data set.")]
 
@@ -38,6 +38,7 @@ def speckle(
     format: Format = None,
     group_by: GroupBy = None,
     class_depth: ClassDepth = None,
+    label_column: LabelColumn = None,
     device: Device = "auto",
     seed: Annotated[int, Option(help="Seeds the walls and the noise.")] = 0,
 ) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from netwright.core.errors import NetwrightError
 
 _ATTEMPTS = 3  # of one job, and of hiring for one place with no job done in between
-_MOST_WAIT = 180  # seconds for workers to start
+_MOST_WAIT = 180  # seconds for workers to start, or to take one parcel of data
 _TICK = 0.05
 
 
@@ -28,9 +28,34 @@ class Hand(Protocol):
         """A call in progress then raises `LostError`."""
 
 
+@dataclass(frozen=True)
+class _Timed:
+    """A worker that is dismissed if a call takes too long."""
+
+    hand: Hand
+    seconds: float
+
+    def call(self, method: str, *arguments: object) -> Any:
+        timer = threading.Timer(self.seconds, self.dismiss)
+        timer.daemon, start = True, time.monotonic()
+        timer.start()
+        try:
+            return self.hand.call(method, *arguments)
+        except LostError:
+            if time.monotonic() - start < self.seconds:
+                raise
+            raise LostError(f"it gave no answer in {self.seconds:.0f} s") from None
+        finally:
+            timer.cancel()
+
+    def dismiss(self) -> None:
+        self.hand.dismiss()
+
+
 @dataclass
 class _Order:
     job: object
+    seconds: float
     attempts: int = 0
     result: Future[Any] = field(default_factory=Future)
 
@@ -65,9 +90,12 @@ class Crew:
         self._briefing.set_result(briefing)
         self._await(lambda place: place in self._ready)
 
-    def run(self, jobs: Sequence[Any], tick: Callable[[], None], stand_in: Callable[[Any], Any]) -> list[Any]:
-        """Each job's result, or a `LostError` if it outlived its workers. While there are none, `stand_in` works."""
-        orders = [_Order(job) for job in jobs]
+    def run(
+        self, jobs: Sequence[Any], tick: Callable[[], None], stand_in: Callable[[Any], Any], seconds: float = _MOST_WAIT
+    ) -> list[Any]:
+        """Each job's result, or a `LostError` if it outlived its workers. While there are none, `stand_in` works.
+        A worker that takes over `seconds` counts as lost, and the next gets twice as long."""
+        orders = [_Order(job, seconds) for job in jobs]
         for order in orders:
             self._orders.put(order)
         while wait([order.result for order in orders], _TICK).not_done:
@@ -87,7 +115,7 @@ class Crew:
     def _await(self, done: Callable[[int], bool]) -> None:
         until = time.monotonic() + _MOST_WAIT
         while any(thread.is_alive() and not done(place) for place, thread in enumerate(self._threads)):
-            # Sending data takes as long as it takes.
+            # Sending data takes as long as it takes, so long as each parcel arrives in time.
             sending = self._briefing.done() and (self._paces.keys() & self._hands.keys()) - self._ready
             if time.monotonic() > until and not sending:
                 break
@@ -107,7 +135,7 @@ class Crew:
             try:
                 self._hands[place] = hand = self._hire(place)
                 self._paces[place] = hand.call("pace")
-                self._briefing.result()(hand)
+                self._briefing.result()(_Timed(hand, _MOST_WAIT))
                 self._ready.add(place)
                 while not self._closed:
                     if order := self._next():
@@ -124,7 +152,7 @@ class Crew:
 
     def _work(self, hand: Hand, order: _Order) -> None:
         try:
-            order.result.set_result(hand.call("run", order.job))
+            order.result.set_result(_Timed(hand, order.seconds * 2**order.attempts).call("run", order.job))
         except Exception as error:
             order.attempts += 1
             if order.attempts < _ATTEMPTS:

@@ -1,11 +1,14 @@
 """The errors that callers are meant to catch."""
 
 import importlib
+import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+NO_MEMORY = re.compile(r"out of memory|MemoryError|(can't|cannot|failed to|unable to) allocate|bad.alloc", re.I)
 
 
 class NetwrightError(Exception):
@@ -39,6 +42,19 @@ def optional(module: str, extra: str) -> Any:
         raise InputError(
             f'This needs the module {error.name}. Install it with: pip install "netwright[{extra}]"'
         ) from None
+
+
+def require_keywords(given: Collection[str], kind: Any) -> None:
+    """For a call whose `**options` are the keys of a TypedDict, which Python does not check."""
+    if unknown := set(given) - kind.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Each library says it in its own way, and exporters wrap it in errors of their own."""
+    return error is not None and (
+        isinstance(error, MemoryError) or bool(NO_MEMORY.search(str(error))) or is_out_of_memory(error.__cause__)
+    )
 
 
 def require_positive(option: str, count: int | None) -> None:

@@ -1,5 +1,6 @@
 """The one way in which a file becomes upright 8-bit RGB, and the one way in which that is fitted to a model."""
 
+import errno
 import io
 import math
 import struct
@@ -12,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
+from netwright.core.depth import PixelRange, as_floats, to_bytes
 from netwright.core.errors import InputError
 
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]  # width, height
-PixelRange = tuple[float, float]  # the values that become 0 and 255 in images deeper than 8 bits
 
 SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -24,12 +25,13 @@ SUFFIXES = frozenset(
 PADDING = 114
 VOID = 255  # the label of a pixel that has none
 JPEG_END = b"\xff\xd9"
+_NO_DATA_TAG = 42113  # as GDAL writes it in a TIFF file
 _LARGE_JPEG = 2_000_000  # pixels
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")  # none of these starts another program
 
 
 class UnreadableImageError(InputError):
-    """The file is missing or is not an image. A data set can go on without it."""
+    """The file is missing or is not one grey or colour image. A data set can go on without it."""
 
     def __init__(self, path: Path, cause: str) -> None:
         super().__init__(f"{path}: {cause}.")
@@ -44,15 +46,17 @@ def opened(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
         # With an end marker, libjpeg decodes what a truncated file holds. A complete file never reaches it.
         image = Image.open(io.BytesIO(data + JPEG_END if data[:2] == b"\xff\xd8" else data), formats=_FORMATS)
         if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # phones put previews in MPO frames
-            raise InputError(f"{path} holds several pages or frames. Save each as an image of its own.")
+            raise UnreadableImageError(path, "holds several pages or frames, each of which should be an image file")
         if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tag_v2.get(277, 1) > len(image.getbands()):
-            raise InputError(f"{path} is multispectral. Save one or three of its bands as an image.")
+            raise UnreadableImageError(path, "is multispectral, where one or three bands are needed")
         yield image, data
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: {error}") from None
     except UnidentifiedImageError:
         raise UnreadableImageError(path, "not a grey or colour image in a known format") from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # no fault of the file's
+            raise
         raise UnreadableImageError(path, f"unreadable image ({getattr(error, 'strerror', None) or error})") from None
 
 
@@ -65,7 +69,8 @@ def orientation(image: Image.Image) -> int:
 def deep_pixels(image: Image.Image, data: bytes = b"") -> NDArray[np.float32] | None:
     """The upright values of an image with more than 8 bits a channel; None for any other."""
     if image.mode == "F" or image.mode.startswith("I"):
-        return np.nan_to_num(np.asarray(ImageOps.exif_transpose(image), np.float32), posinf=0, neginf=0)
+        no_data = getattr(image, "tag_v2", {}).get(_NO_DATA_TAG)
+        return as_floats(np.asarray(ImageOps.exif_transpose(image)), float(no_data) if no_data else None)
     if not data or image.mode not in ("RGB", "RGBA"):
         return None
     # Pillow keeps only the high byte of 16-bit colour. Decoding with the byte order reversed yields the low one.
@@ -86,24 +91,11 @@ def deep_pixels(image: Image.Image, data: bytes = b"") -> NDArray[np.float32] | 
     return high * 256 + low
 
 
-def covering_range(low: float, high: float) -> PixelRange:
-    """The smallest of 0..1, 0..255, 0..511, ... that holds the values, extended down to any negative ones."""
-    return min(low, 0.0), 1.0 if high <= 1 else 2.0 ** max(8, math.ceil(math.log2(high + 1))) - 1
-
-
-def scale_to_bytes(values: NDArray[np.float32], pixel_range: PixelRange | None) -> Image.Image:
-    """Scale by the data set's range, widened for an image that exceeds it, so that nothing clips."""
-    least, most = float(values.min()), float(values.max())
-    low, high = pixel_range or covering_range(least, most)
-    low, high = min(low, least), max(high, most)
-    return Image.fromarray(np.rint((values - low) * (255 / (high - low))).astype(np.uint8))
-
-
 def to_rgb(image: Image.Image, pixel_range: PixelRange | None = None, data: bytes = b"") -> Image.Image:
     """Upright 8-bit RGB. Transparency goes over white."""
     deep = deep_pixels(image, data)
     if deep is not None:
-        image = scale_to_bytes(deep, pixel_range)
+        image = Image.fromarray(to_bytes(deep, pixel_range))
     elif orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
     if image.has_transparency_data:
@@ -117,7 +109,7 @@ def from_array(array: NDArray[Any], pixel_range: PixelRange | None = None) -> Im
     if array.dtype == np.uint8:
         image = Image.fromarray(array)
     else:
-        image = scale_to_bytes(np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0), pixel_range)
+        image = Image.fromarray(to_bytes(as_floats(array), pixel_range))
     return to_rgb(image) if image.mode == "RGBA" else image.convert("RGB")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +24,26 @@ _LARGE_IMAGE = 4_000_000  # pixels
 _CONTRAST, _BRIGHTNESS = 0.2, 24
 
 
-class Flips(NamedTuple):
+@dataclass(frozen=True)
+class Flips:
     horizontal: bool = False
     vertical: bool = False
+    barred: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())  # for each way, the classes that must not be flipped
+
+    @property
+    def ways(self) -> tuple[bool, bool]:
+        return self.horizontal, self.vertical
+
+    def draw(self, sample: Sample, rng: np.random.Generator) -> NDArray[np.bool_]:
+        """[2]: whether to flip a training image each way."""
+        present = set(sample.labels.tolist())
+        return (rng.random(2) < 0.5) & self.ways & [present.isdisjoint(each) for each in self.barred]
 
     def mirror(self, pixels: Pixels) -> Pixels:
         return pixels[:: -1 if self.vertical else 1, :: -1 if self.horizontal else 1]
+
+
+NO_FLIPS = Flips()
 
 
 class Placement(NamedTuple):
@@ -98,7 +113,7 @@ def crop_batch(
         start = start.clip(0, extent - taken).astype(int)
         size = np.rint(taken * scale).clip(1, room).astype(int)
         corner = rng.integers(room - size + 1)
-        flipped = (rng.random(2) < 0.5) & flips
+        flipped = flips.draw(sample, rng)
         part = pixels[start[1] : start[1] + taken[1], start[0] : start[0] + taken[0]]
         pieces.append(Piece(part, size, corner, flipped))
         signed = np.where(flipped, -1, 1) * size / taken

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from netwright.core.images import PixelRange, Pixels, read_image
+from netwright.core.depth import PixelRange
+from netwright.core.images import Pixels, read_image
 from netwright.data.dataset import Sample
 
 

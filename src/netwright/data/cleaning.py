@@ -26,7 +26,7 @@ class Cleaned:
     origins: dict[Sample, tuple[Record, int]] = field(default_factory=dict)  # with the image's EXIF orientation
 
 
-def _widespread(faulty: int, total: int) -> bool:
+def widespread(faulty: int, total: int) -> bool:
     return faulty > 0 and (faulty == total or (faulty > 2 and 4 * faulty > total))
 
 
@@ -70,7 +70,7 @@ def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
         sample = Sample(record.image, found.size, found.digest, boxes, classes, roles, record.group)
         result.splits[record.split].append(sample)
         result.origins[sample] = record, found.orientation
-    if _widespread(lost, total):
+    if widespread(lost, total):
         raise InputError(
             f"{dropped[0].file}: {lost} of the data set's {total} boxes are empty, not finite or outside their image. "
             "The coordinates probably follow another convention than this format's."
@@ -106,7 +106,7 @@ def _merge(records: list[Record], notes: list[Note]) -> list[Record]:
 def _refuse_unreadable_splits(records: list[Record], probes: list[Probe | UnreadableImageError]) -> None:
     for split, total in Counter(record.split for record in records).items():
         failed = [(r, p) for r, p in zip(records, probes, strict=True) if r.split == split and not isinstance(p, Probe)]
-        if _widespread(len(failed), total):
+        if widespread(len(failed), total):
             record, error = failed[0]
             raise InputError(
                 f"{record.source}: {len(failed)} of the {total} {split or 'listed'} images are missing or unreadable. "

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from netwright.core.depth import PixelRange
 from netwright.core.errors import InputError
-from netwright.core.images import PixelRange, Pixels, Size, from_array, read_image
+from netwright.core.images import Pixels, Size, from_array, read_image
 from netwright.core.speckle import Geometry
 
 SPLITS = ("train", "val", "test")
@@ -87,6 +88,8 @@ class Dataset:
     void: tuple[int | str, ...] = ()  # the values in mask files that mean unlabelled
     pairs: dict[str, list[Pair]] = field(default_factory=dict)  # listed for verification, by split
     geometry: Geometry | None = None  # of simulated speckle
+    own_validation: bool = True  # or else it was set aside from the training images
+    unassigned: list[Sample] = field(default_factory=list)  # labelled, and in no split
 
     def split(self, name: str) -> list[Sample]:
         """The samples of one split, or of "all"."""

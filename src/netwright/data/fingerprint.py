@@ -2,13 +2,16 @@
 
 import hashlib
 import os
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Self
 
 from netwright.core.errors import InputError
 from netwright.core.files import Value
 from netwright.data.dataset import Dataset, Sample
 
+DIGEST = 12  # hexadecimal digits that are kept of an image's hash
+_RULES = 2  # raise it whenever the same files come to be split or labelled differently
 _NAMED = 3  # files, for each kind of change
 _Row = tuple[str, str, str]  # a name, and hashes of the image and of its labels
 
@@ -16,19 +19,44 @@ _Row = tuple[str, str, str]  # a name, and hashes of the image and of its labels
 class Fingerprint(Value):
     classes: tuple[str, ...]
     splits: dict[str, list[_Row]]
+    rules: int = 1  # the version of the readers' rules that made it
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         root = f"{dataset.path if dataset.path.is_dir() else dataset.path.parent}{os.sep}"
         splits = {
-            split: [(_name(each, root), each.digest[:12], _labels(each)) for each in dataset.splits.get(split, ())]
+            split: [(_name(each, root), each.digest[:DIGEST], _labels(each)) for each in dataset.splits.get(split, ())]
             for split in ("train", "val")
         }
-        return cls(classes=dataset.classes, splits=splits)
+        return cls(classes=dataset.classes, splits=splits, rules=_RULES)
 
-    def require(self, dataset: Dataset) -> None:
+    def restored(self, dataset: Dataset) -> Dataset:
+        """The data with the splits that the run began with. Data that has changed is refused."""
+        outdated = self.rules < _RULES
+        pool = dataset.splits.get("train", []) + dataset.splits.get("val", [])
+        spare = dataset.splits.get("test", []) + dataset.unassigned if outdated else []
+        by_digest: dict[str, list[Sample]] = defaultdict(list)
+        for sample in pool + spare:
+            by_digest[sample.digest[:DIGEST]].append(sample)
+        if outdated or not dataset.own_validation:
+            splits = {
+                split: [by_digest[digest].pop(0) for _, digest, _ in rows if by_digest[digest]]
+                for split, rows in self.splits.items()
+            }
+            taken = {sample for samples in splits.values() for sample in samples}
+            splits["train"] += [sample for sample in pool if sample not in taken]  # which will count as added
+            test = [sample for sample in dataset.splits.get("test", ()) if sample not in taken]
+            dataset = replace(dataset, splits=splits | ({"test": test} if test else {}))
+        self._require(dataset, labels=not (outdated and dataset.format in ("voc", "masks")))
+        return dataset
+
+    def _require(self, dataset: Dataset, *, labels: bool) -> None:
         now = self.of(dataset)
-        changes = [change for split in self.splits for change in _changes(split, self.splits[split], now.splits[split])]
+        old, new = (
+            {split: [(*row[:2], row[2] * labels) for row in rows] for split, rows in each.splits.items()}
+            for each in (self, now)
+        )
+        changes = [change for split in old for change in _changes(split, old[split], new[split])]
         if now.classes != self.classes:
             odd = sorted(set(now.classes) ^ set(self.classes))
             changes = [f"its classes differ in {', '.join(odd[:_NAMED]) or 'their order'}"]

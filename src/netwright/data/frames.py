@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from netwright.core.depth import PixelRange
 from netwright.core.errors import InputError
-from netwright.core.images import PixelRange, Size, cropped
+from netwright.core.images import Size, cropped
 from netwright.core.speckle import Transform, TransformKind
 from netwright.data.dataset import Sample
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from netwright.core.depth import as_floats, extremes
 from netwright.core.images import JPEG_END, Size, UnreadableImageError, deep_pixels, opened, orientation
 
 _LARGE_JPEG, _SCAN_START = 300_000, 64  # bytes
@@ -58,15 +59,14 @@ def probe(path: Path) -> Probe | UnreadableImageError:
             image.load()
             # Pillow turns a TIFF upright as it loads it, and then reports no orientation.
             size = image.size[::-1] if orientation(image) > 4 else image.size
-            return Probe(size, turn, digest, False, None if deep is None else (float(deep.min()), float(deep.max())))
+            return Probe(size, turn, digest, False, None if deep is None else extremes(deep))
     except UnreadableImageError as error:
         return error
 
 
 def probe_array(array: NDArray[Any]) -> Probe:
-    finite = None if array.dtype == np.uint8 else np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0)
-    extremes = None if finite is None else (float(finite.min()), float(finite.max()))
-    return Probe((array.shape[1], array.shape[0]), 1, hashlib.sha256(array.tobytes()).hexdigest()[:32], False, extremes)
+    deep = None if array.dtype == np.uint8 else extremes(as_floats(array))
+    return Probe((array.shape[1], array.shape[0]), 1, hashlib.sha256(array.tobytes()).hexdigest()[:32], False, deep)
 
 
 def _is_truncated(image: Image.Image, data: bytes) -> bool:

@@ -3,21 +3,22 @@
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-
+from netwright.core.depth import covering_range
 from netwright.core.errors import InputError, choose, require_positive
 from netwright.core.garbage import uncollected
-from netwright.core.images import covering_range
 from netwright.core.speckle import RECORD, Simulation
 from netwright.core.whole import WHOLE_TASKS
+from netwright.data.classes import class_notes, unify_spellings
 from netwright.data.cleaning import LABEL_FRAMES, clean
 from netwright.data.dataset import Dataset, Note, Sample
+from netwright.data.holding_out import hold_out_images
 from netwright.data.identities import are_disjoint, hold_out_identities, identity_notes, read_pairs
+from netwright.data.known import NOTHING_KNOWN, Known, respelt
 from netwright.data.masks.attaching import MaskOptions, attach_files, attach_outlines
 from netwright.data.readers import coco, folders, labels, masks, npz, pairs, sku, voc, yolo
 from netwright.data.readers.records import Annotations, require_within_limits
 from netwright.data.readers.tree import Tree
-from netwright.data.splitting import hold_out_images, settle
+from netwright.data.splitting import overlap_notes, resolve_names, set_aside_unassigned, settle
 
 
 class Reader(Protocol):
@@ -48,10 +49,16 @@ def read_dataset(
     group_by: str | None = None,
     mask_options: MaskOptions | None = None,
     class_depth: int | None = None,
+    label_column: str | None = None,
+    known: Known = NOTHING_KNOWN,
 ) -> Dataset:
     """Without `task`, boxes mean detection, and masks alone mean segmentation. Labels of whole images mean embedding
     if the splits have different classes or there is a list of pairs, and classification otherwise."""
     require_positive("--class-depth", class_depth)
+    label_frame, class_depth = (
+        label_frame or known.conventions.label_frame,
+        class_depth or known.conventions.class_depth,
+    )
     if label_frame is not None:
         choose("--label-frame", label_frame, LABEL_FRAMES)
     formats = TASKS[choose("--task", task, TASKS)] if task else tuple(READERS)
@@ -60,21 +67,32 @@ def read_dataset(
         raise InputError(f"{path} does not exist.")
     try:
         listing = path.is_file() and pairs.is_list(path) and task in (None, "embed")
-        tree = Tree(path.parent if listing else path, class_depth)
+        tree = Tree(path.parent if listing else path, class_depth, label_column, known)
         name, annotations = _annotations(tree, {each: READERS[each] for each in formats}, task)
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}.") from None
     if not annotations.records:
         raise InputError(f"{path} is empty: its {name} annotations list no images.")
+    if label_column and name != "csv":
+        raise InputError(f"--label-column is for CSV files of path and label, but {path} was read as {name} data.")
     require_within_limits(annotations)
+    resolve_names(annotations.records)
+    unify_spellings(annotations, known.classes, path)
     cleaned = clean(annotations, label_frame)
     lists = {"test": path} if listing else pairs.find(tree) if name in ("csv", "folders") and task != "classify" else {}
-    if name in _WHOLE:
-        task = task or ("embed" if lists or are_disjoint(cleaned.splits) else "classify")
+    if name in _WHOLE and not task:
+        task = "embed" if lists or are_disjoint(cleaned.splits) else "classify"
+        if task == "embed" and not lists:
+            message = (
+                "has other classes in a held-out split than in training, so they are taken for identities to embed"
+            )
+            cleaned.notes.append(Note("task", str(path), f"{message}; --task chooses otherwise"))
     task, named, void = "segment" if name == "masks" else task or "detect", annotations.classes, tuple[int | str, ...]()
     if name == "masks":
         coding = attach_files(cleaned, tree, mask_options or MaskOptions(), label_frame)
         named, void = coding.classes, coding.void
+        if len(set(names := respelt(named, known.classes))) == len(named):
+            named = dict(zip(names, named.values(), strict=True))
     elif mask_options and (mask_options.class_names or mask_options.void):
         raise InputError(f"--class-names and --void are for mask files, but {path} was read as {name} data.")
     elif task == "segment":
@@ -85,33 +103,39 @@ def read_dataset(
         raise InputError(
             f"{path} has no labelled objects in its {name} annotations, such as {annotations.records[0].source}."
         )
-    classes, listed = tuple(named), read_pairs(cleaned.splits, lists, cleaned.notes)
+    classes, notes = tuple(named), cleaned.notes
+    unassigned, listed = set_aside_unassigned(cleaned.splits, notes), read_pairs(cleaned.splits, lists, notes)
+    pixel_range = covering_range(cleaned.extremes) if cleaned.extremes else None
+    own = {"train", "val", "test"}
 
     def hold_out(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
-        return hold_out_identities(samples, classes) if task == "embed" else hold_out_images(samples, group_by)
+        own.remove("val")
+        if task == "embed":
+            return hold_out_identities(samples, classes)
+        return hold_out_images(samples, group_by, pixel_range, path, notes)
 
     geometry = Simulation.read(tree.root / RECORD).geometry if (tree.root / RECORD).is_file() else None
-    splits = settle(cleaned.splits, path, hold_out, cleaned.notes)
-    lows, highs = zip(*cleaned.extremes, strict=True) if cleaned.extremes else ((), ())
-    pixel_range = covering_range(min(lows), max(highs)) if lows else None
-    notes = cleaned.notes + (identity_notes if task == "embed" else _class_notes)(path, classes, splits)
+    splits = settle(cleaned.splits, path, hold_out, notes)
+    notes += (identity_notes if task == "embed" else class_notes)(path, classes, splits)
+    if not geometry:  # one wall makes all its frames alike
+        notes += overlap_notes(path, {split: splits[split] for split in splits if split in own}, pixel_range)
     if pixel_range:
-        notes.append(
-            Note(
-                "pixel-range",
-                str(path),
-                "has images deeper than 8 bits; {:g} to {:g} becomes 0 to 255".format(*pixel_range),
-            )
-        )
-    return Dataset(path, name, classes, tuple(named.values()), splits, notes, pixel_range, task, void, listed, geometry)
+        message = "has images deeper than 8 bits; {:g} to {:g} becomes 0 to 255".format(*pixel_range)
+        notes.append(Note("pixel-range", str(path), message))
+    ids = tuple(named.values())
+    return Dataset(
+        path, name, classes, ids, splits, notes, pixel_range, task, void, listed, geometry, "val" in own, unassigned
+    )
 
 
 def _annotations(tree: Tree, readers: dict[str, Reader], task: str | None) -> tuple[str, Annotations]:
     found = {name: files for name, reader in readers.items() if name not in _WHOLE and (files := reader.find(tree))}
-    for name in _WHOLE:
+    for name in sorted(_WHOLE, key=lambda each: each != tree.known.conventions.format):
         if not found and name in readers and (files := readers[name].find(tree)):
             found = {name: files}
     spare = found.pop("masks") if "masks" in found and len(found) > 1 and task is None else []
+    if (usual := tree.known.conventions.format) in found:
+        found = {str(usual): found[str(usual)]}
     if len(found) > 1:
         evidence = " and ".join(f"{name} ({files[0]})" for name, files in found.items())
         raise InputError(f"{tree.path} holds labels in several formats: {evidence}. Choose one with --format.")
@@ -126,23 +150,3 @@ def _annotations(tree: Tree, readers: dict[str, Reader], task: str | None) -> tu
         message = f"has {'masks' if spare else 'outlines'} beside its boxes; --task segment uses them"
         annotations.notes.append(Note("task", str(tree.path), message))
     return name, annotations
-
-
-def _class_notes(path: Path, classes: tuple[str, ...], splits: dict[str, list[Sample]]) -> list[Note]:
-    if "train" not in splits:
-        return []
-    used = {name: set(np.concatenate([s.labels for s in samples]).tolist()) for name, samples in splits.items()}
-    notes = []
-    spellings: dict[str, str] = {}
-    for label, name in enumerate(classes):
-        if (twin := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
-            notes.append(Note("class", str(path), f"has both {twin!r} and {name!r}, which are kept as two classes"))
-        if label not in used["train"]:
-            others = " and ".join(split for split in used if label in used[split])
-            message = (
-                f"only in {others}, so it cannot be learned"
-                if others
-                else "nowhere in its labels; it is left out of averages"
-            )
-            notes.append(Note("class", str(path), f"has the class {name!r} {message}"))
-    return notes

@@ -1,20 +1,51 @@
 """Settles the splits: no image on both sides of one, and a validation split wherever there is a training split."""
 
-import hashlib
-import re
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from netwright.core.errors import InputError
+from netwright.core.depth import PixelRange
 from netwright.data.dataset import SPLITS, Note, Sample
+from netwright.data.readers.records import Record
+from netwright.data.similarity import shared_with
 
 VALIDATION_SHARE = 0.2
 MOST_VALIDATION_IMAGES = 2000
 _FEW_VALIDATION_IMAGES = 20
+_SHARED = 0.15  # of a split, from which near-duplicates are pointed out
 HoldOut = Callable[[list[Sample]], tuple[list[Sample], list[Sample]]]  # to training and validation
+
+
+def resolve_names(records: Sequence[Record]) -> None:
+    """ "dev" is validation, or training where nothing else is. "eval" is validation, or the test if there is one."""
+    present = {record.split for record in records}
+    trained = bool(present & {"train", None})
+    meanings = {
+        "dev": "val" if trained else None,
+        "eval": None if present == {"eval"} else "test" if present & {"val", "dev"} else "val",
+    }
+    for record in records:
+        record.split = meanings.get(record.split or "", record.split)
+
+
+def set_aside_unassigned(found: dict[str | None, list[Sample]], notes: list[Note]) -> list[Sample]:
+    """Beside a training split, a folder with another name may well be held out."""
+    if not 0 < len(found.get(None, ())) <= len(found.get("train", ())):
+        return []
+    message = f"and {len(found[None]) - 1} more image(s) lie beside the training split, in no split; skipped"
+    notes.append(Note("unlisted", str(found[None][0].path), message))
+    return found.pop(None)
+
+
+def overlap_notes(path: Path, splits: Mapping[str, list[Sample]], pixel_range: PixelRange | None) -> list[Note]:
+    """For splits that the user made."""
+    notes = []
+    for name, samples in splits.items():
+        if name != "train" and (share := shared_with(splits.get("train", ()), samples, pixel_range)) >= _SHARED:
+            message = f"has near-duplicates in training of about {share:.0%} of its {name} images"
+            notes.append(Note("near-duplicate", str(path), f"{message}, so scores there are optimistic"))
+    return notes
 
 
 def settle(
@@ -63,55 +94,3 @@ def _without_copies(samples: list[Sample], held_out: list[Sample], use: str, not
                 Note("duplicate-image", str(sample.path), f"is identical to {twin.path}{conflict}; left out of {use}")
             )
     return [sample for sample in samples if sample.digest not in twins]
-
-
-def hold_out_images(samples: list[Sample], group_by: str | None) -> tuple[list[Sample], list[Sample]]:
-    """Whole groups go to validation, in an order that depends on the images' names alone."""
-    groups = _groups(samples, group_by)
-    groups.sort(
-        key=lambda group: hashlib.sha256(min(sample.path.stem for sample in group).encode(errors="replace")).digest()
-    )
-    wanted = min(max(1, round(VALIDATION_SHARE * len(samples))), MOST_VALIDATION_IMAGES)
-    left = np.bincount(np.concatenate([np.unique(sample.labels) for sample in samples]))  # images of each class
-    held: list[Sample] = []
-    for picky in (True, False):
-        for group in groups:
-            if len(held) >= wanted:
-                break
-            taken = np.bincount(np.concatenate([np.unique(sample.labels) for sample in group]), minlength=len(left))
-            # Training keeps an example of every class and most images, and validation gets some object, if they can.
-            suits = (left > taken)[taken > 0].all() and len(group) <= len(samples) / 2 and (held or taken.any())
-            if len(held) + len(group) < len(samples) and (suits or not picky):
-                held += group
-                left -= taken
-        if held:
-            break
-    chosen = set(held)
-    return [sample for sample in samples if sample not in chosen], [sample for sample in samples if sample in chosen]
-
-
-def _groups(samples: list[Sample], group_by: str | None) -> list[list[Sample]]:
-    """Images are linked by identical bytes, a declared group, `group_by`, or being Roboflow's copies of one photo."""
-    try:
-        pattern = re.compile(group_by or r"^(.*)\.rf\.")
-    except re.error as error:
-        raise InputError(f"--group-by {group_by!r} is not a regular expression: {error}.") from None
-    parent: dict[str, str] = {}
-
-    def root(key: str) -> str:
-        while parent.setdefault(key, key) != key:
-            parent[key] = parent[parent[key]]
-            key = parent[key]
-        return key
-
-    for sample in samples:
-        match = pattern.search(sample.path.name) or pattern.search(sample.path.as_posix())
-        if group_by and not match:
-            raise InputError(f"--group-by {group_by!r} does not match {sample.path}.")
-        for key in (sample.group, match and f"name {match.groups() or match[0]}"):
-            if key:
-                parent[root(sample.digest)] = root(key)
-    groups = defaultdict(list)
-    for sample in samples:
-        groups[root(sample.digest)].append(sample)
-    return list(groups.values())

@@ -55,7 +55,7 @@ class _Call(nn.Module):
 def _merger(merger: Merger, *output_names: str) -> ModelProto:
     """It takes three times as long to export as a network."""
     inputs = torch.rand(8, 4).cumsum(1), torch.rand(8), torch.rand(8), torch.arange(8)
-    model = _exported(_Call(merger), dict(zip(_MERGED, inputs, strict=True)), output_names, "found")
+    model = _exported(_Call(merger.__call__), dict(zip(_MERGED, inputs, strict=True)), output_names, "found")
     return compose.add_prefix(model, "merger/", rename_inputs=False, rename_outputs=False)
 
 
@@ -67,7 +67,8 @@ def _exported(
     from onnxscript import opset18
 
     def suppress(boxes: Any, scores: Any, cap: int, overlap: float, floor: float) -> Any:
-        limits = opset18.Constant(value_ints=[cap]), *(opset18.Constant(value_floats=[x]) for x in (overlap, floor))
+        limits: list[Any] = [opset18.Constant(value_ints=[cap])]
+        limits += [opset18.Constant(value_floats=[each]) for each in (overlap, floor)]
         return opset18.NonMaxSuppression(boxes, scores, *limits)
 
     def remainder(whole: Any, divisor: Any) -> Any:  # the exporter's own fails where the divisor is a size that varies

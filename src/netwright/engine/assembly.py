@@ -18,6 +18,7 @@ from netwright.core.files import Value
 from netwright.core.parts import working_size
 from netwright.data.dataset import Dataset, Note, Sample
 from netwright.data.fingerprint import Fingerprint
+from netwright.data.provenance import Provenance
 from netwright.data.statistics import Statistics
 from netwright.deploy.timing import describe_machine
 from netwright.engine import resuming
@@ -41,6 +42,7 @@ from netwright.engine.trials import SeparateTrials
 from netwright.engine.workshop import Workshop
 from netwright.nets.families import cached_weights, fetch_weights
 from netwright.runs import specimens
+from netwright.runs.notes import shareable
 from netwright.runs.store import Store
 from netwright.runtime.card import Latency
 from netwright.spaces.auto_deeplab import AutoDeepLabSpace
@@ -77,6 +79,8 @@ class Settings:
     model: Path | None  # to fine-tune
     int8: bool
     seed: int
+    pictures: bool
+    provenance: Provenance
 
 
 class Setup(Value):
@@ -91,7 +95,7 @@ class Setup(Value):
 def run(dataset: Dataset, settings: Settings, store: Store, clock: Clock, watcher: Watcher) -> None:
     """Whatever can be refused is checked before the store has a setup."""
     setup, crew = store.value("setup", Setup), settings.crew
-    dataset = replace(dataset, pairs={})
+    dataset = replace(dataset, pairs={}, unassigned=[])
     with machine.prepared(settings.threads), clock.spending("setup"):
         statistics = Statistics.of(dataset.split("train"))
         seconds, capacity = (setup.worker_seconds, setup.capacity) if setup else _capacity(settings, clock)
@@ -139,7 +143,7 @@ def run(dataset: Dataset, settings: Settings, store: Store, clock: Clock, watche
                     ledger.save()
                     if crew:
                         crew.close()  # their jobs would disturb the timing
-                Publisher(kit, space, means).deliver(search.finishing_seconds)
+                Publisher(kit, space, means, settings.provenance, settings.pictures).deliver(search.finishing_seconds)
                 if stop.is_set():
                     raise KeyboardInterrupt
 
@@ -179,7 +183,8 @@ def _open_store(
 ) -> None:
     slowest, shown = max(setup.seeds, key=lambda seed: seed[1])[0], lab.validation[: specimens.COUNT]
     erased = _erased_objects(dataset, slowest)
-    specimens.keep(store, zip(lab.cache.get(shown), (each.size for each in shown), strict=True))
+    if settings.pictures:
+        specimens.keep(store, zip(lab.cache.get(shown), (each.size for each in shown), strict=True), slowest.tiling)
     store.set_facts(
         setup=setup,
         fingerprint=Fingerprint.of(dataset),
@@ -194,7 +199,9 @@ def _open_store(
         task=dataset.task,
         metric=settings.metric,
         images={name: len(samples) for name, samples in dataset.splits.items()},
-        notes=[asdict(note) for note in dataset.notes + erased],
+        notes=shareable([asdict(note) for note in dataset.notes + erased], dataset.task),
+        pictures=settings.pictures,
+        provenance=settings.provenance,
         max_latency_ms=settings.limit.ms if math.isfinite(settings.limit.ms) else None,
         plan=asdict(kit.plan),
         device=str(settings.device),

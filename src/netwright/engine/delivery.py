@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from netwright.core.architecture import Architecture
 from netwright.core.pareto import Point, ranks
+from netwright.engine.attempts import Attempts
 from netwright.engine.gaps import SPAN, fill_gap
 from netwright.engine.lab import Finished
 from netwright.engine.ledger import Candidate
 from netwright.engine.procedure import Means
 from netwright.engine.workshop import CandidateError
 from netwright.runs.folder import Entry
+from netwright.runs.store import INT8
 from netwright.spaces.base import Space
 
 _LEAST_FRONT = 5
@@ -31,6 +33,7 @@ class Delivery:
         self._lab, self._ledger, self._limit, self._clock = means.lab, means.ledger, means.limit, means.clock
         self._start, self._earlier = means.clock.elapsed, earlier
         self.offers: list[Offer] = []
+        self.attempts, self._lacked_memory = Attempts(means.ledger.store.folder), False
 
     @property
     def front(self) -> list[Offer]:
@@ -43,21 +46,29 @@ class Delivery:
         return [front[point] for point in sorted(front)]
 
     def run(self) -> None:
-        """Best first, while there is time."""
+        """Best first, while there is time. One whose export once ended the process is a last resort."""
         ledger = self._ledger
         self._lab.stopwatch.recalibrate()
         self._queue = sorted(ledger.live, key=lambda each: -each.point.score)
+        if fatal := [each for each in self._queue if each.architecture.digest in self.attempts]:
+            self._queue.sort(key=lambda each: (each in fatal, each.latency_ms * (each in fatal)))
         self._seen = {each.architecture for each in self._queue}
         while self._queue:
             candidate = self._queue.pop(0)
             if self.offers and self._remaining + 0.02 * self._clock.budget < self._seconds_each:
                 ledger.record(candidate, "pruned", "the budget ended before its export")
                 continue
+            if self.offers and candidate in fatal:
+                ledger.record(candidate, "pruned", "the process ended during its export")
+                continue
             self._finish(candidate)
             if not self._queue and not ledger.stop.is_set():
                 self._widen()
-        if self._means.int8 and not ledger.stop.is_set():
-            self._quantise()
+        if self._lacked_memory and not self.offers:
+            raise MemoryError  # which saves none of these failures, so that the run can go on with more memory
+        if self._means.int8 and not ledger.stop.is_set() and INT8 not in self.attempts:
+            with self.attempts.at(INT8):
+                self._quantise()
 
     @property
     def _remaining(self) -> float:
@@ -68,8 +79,10 @@ class Delivery:
     def _finish(self, candidate: Candidate) -> None:
         ledger, limit, start = self._ledger, self._limit, self._clock.elapsed
         try:
-            model = self._lab.finish(candidate.architecture, limit.ms)
+            with self.attempts.at(candidate.architecture.digest):
+                model = self._lab.finish(candidate.architecture, limit.ms)
         except CandidateError as error:
+            self._lacked_memory |= error.out_of_memory
             ledger.record(candidate, "failed", str(error))
             return
         candidate.latency_ms = model.latency_ms

@@ -26,6 +26,7 @@ from netwright.training.packing import pack, unpack
 from netwright.training.trainer import Schedule, Trainer
 
 _LEAST_SLICE, _SLICE_PER_EXCHANGE = 2.0, 15  # seconds of training between exchanges of weights; and times their cost
+_PATIENCE = 30  # seconds that a worker may take beyond its job, before it is taken to hang
 _NO_TIME = Schedule(0, 0)
 
 
@@ -33,6 +34,7 @@ class Foreman(Workshop):
     def __init__(self, task: Task, builder: Builder, trainer: Trainer, clock: Clock, crew: Crew) -> None:
         super().__init__(task, builder, trainer, clock)
         self._crew, self._slice, self._salts = crew, _LEAST_SLICE, itertools.count()
+        self._slowest_score = 0.0
         self._stand_in = Workshop(task, builder, copy.copy(trainer), clock)
 
     @property
@@ -101,7 +103,9 @@ class Foreman(Workshop):
             homes, salt = {each: self.home(each) for each in shares}, (self.trainer.steps, next(self._salts))
             pools = {key: packed(key) for key in homes.values()}
             jobs.append(Job(homes, pools, shares if until > 0 else {}, schedule, until, scored, self.flips, salt))
-        outcomes = self._crew.run(jobs, tick, lambda job: perform(self._stand_in, job, tick))
+        self._slowest_score = max(self._slowest_score, self.scoring_seconds)
+        patience = _PATIENCE + 2 * max((job.until for job in jobs), default=0) + 10 * self._slowest_score
+        outcomes = self._crew.run(jobs, tick, lambda job: perform(self._stand_in, job, tick), patience)
         for i, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True)):
             if isinstance(outcome, LostError):
                 outcomes[i] = outcome = Outcome({}, {}, dict.fromkeys(job.homes, str(outcome)), [])

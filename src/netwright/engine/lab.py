@@ -121,10 +121,11 @@ class Lab:
 
     def finish(self, architecture: Architecture, limit_ms: float) -> Finished:
         """With the best post-processing that keeps within the limit, or else the fastest. That depends on the data
-        far more than on the network, so the first model with each kind of head chooses for the others."""
+        far more than on the network, so the first detector with each kind of head chooses for the others."""
         with failing_as("export"), self._clock.spending("scoring"):
             network = self._workshop.settled(architecture, _FINAL_BATCHES)
-            if (kind := (architecture.head.kind, architecture.soft_iou)) not in self._choices:
+            kind = architecture.head.kind, architecture.soft_iou
+            if kind not in self._choices or architecture.task != "detect":
                 self._choices[kind] = self._workshop.judge.tune(network)
             for choice in self._choices[kind]:
                 graph = self._export(export_onnx, network, choice)

@@ -16,6 +16,7 @@ from netwright.engine.position import Position
 from netwright.engine.progress import Progress, Standing, Watcher
 from netwright.engine.stopping import StoppedError
 from netwright.engine.workshop import Index, Workshop
+from netwright.runs.places import without_folders
 from netwright.runs.store import INT8, Event, State, Store
 
 _SAVING_SECONDS, _SAVING_SHARE = 5.0, 0.01  # between saves while nothing else happens; and of the time, at most
@@ -92,6 +93,7 @@ class Ledger:
         proxy_score: float | None = None,
         final_score: float | None = None,
     ) -> None:
+        reason = without_folders(reason)
         proxy_score, final_score = self._reported(proxy_score), self._reported(final_score)
         steps, latency = self._workshop.steps(candidate.architecture), candidate.latency_ms or None
         event = Event(

@@ -31,6 +31,8 @@ class Position(BaseModel):
     finalists: list[int] = []
     leader: int | None = None
     flips: tuple[bool, bool] | None  # None until they have been measured
+    barred: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())  # for each flip, the classes that it is not used on
+    next_flip_test: float | None = None  # a share of the schedule, while flips are still in doubt
     machine: Latency  # where latencies are measured, with the time of the first model there
     slowdown: float = 1.0  # of that machine, beside the one on which the run began
     timing_seconds: float = 0.3  # for one candidate

@@ -24,7 +24,7 @@ from netwright.spaces.base import Space
 from netwright.strategies.base import Proposal
 from netwright.training.trainer import Schedule
 
-_FLIP_TOLERANCE = 0.8  # a flip is safe if mirrored images keep this share of the score
+FIRST_FLIP_TEST, _LAST_FLIP_TEST = 0.15, 0.7  # shares of the schedule
 _FINAL_LEADER_SHARE = 0.45  # of the steps
 _LINEAGE_SHARES = 2.5  # at least, for candidates that gain nothing from the leader's steps, where another has 1
 _SETTLING_PASSES, _TUNING_PASSES = 0.7, 0.8  # in proxy scores: measuring BatchNorm, and choosing the post-processing
@@ -52,7 +52,7 @@ class Procedure[S: Space](ABC):
         self._space, self._means, self._advisor, self._ledger = space, means, means.advisor, means.ledger
         self._workshop, self._lab, self._position = means.workshop, means.lab, means.ledger.position
         self._plan, self._clock, self._limit = means.plan, means.clock, means.limit
-        self._workshop.flips = Flips(*self._position.flips or ())
+        self._workshop.flips = Flips(*self._position.flips or (False, False), self._position.barred)
 
     def run(self, seeds: Mapping[Architecture, float]) -> None:
         """Spend the budget, but for what delivery needs. The finalists are then the ledger's live candidates."""
@@ -67,6 +67,11 @@ class Procedure[S: Space](ABC):
         ledger.require_live()
         position.stage = "final"
         ledger.say(f"training {len(ledger.live)} finalist(s) for the rest of the budget")
+        while (due := self._flip_test_due) is not None and self._schedule.progress(time.monotonic()) < _LAST_FLIP_TEST:
+            schedule = self._final_schedule()
+            self._train(schedule, schedule.progress(self._schedule.at(due)), _FINAL_LEADER_SHARE)
+            with ledger.together():
+                self._test_flips(now=True)
         self._train(self._final_schedule(), 1.0, _FINAL_LEADER_SHARE)
 
     @property
@@ -125,6 +130,8 @@ class Procedure[S: Space](ABC):
                 candidate.score = result
 
     def _fail(self, candidate: Candidate, error: CandidateError) -> None:
+        if error.out_of_memory and self._ledger.live == [candidate]:
+            raise MemoryError(error)  # which leaves the run as it was last saved
         self._advisor.refused(candidate, None)
         self._ledger.record(candidate, "failed", str(error))
 
@@ -205,19 +212,33 @@ class Procedure[S: Space](ABC):
             self._workshop.attach(*gap)
             self._admit(gap, "added to widen the front")
 
-    def _test_flips(self) -> None:
-        """Training so far has used no flips. If the leader does as well on mirrored images, they are safe to use."""
-        leader, shop = self._leader(), self._workshop
-        if self._position.flips is not None or leader.point.score < 0.02:
+    @property
+    def _flip_test_due(self) -> float | None:
+        position = self._position
+        due = position.next_flip_test or (FIRST_FLIP_TEST if position.flips is None else None)
+        return due if due and due < _LAST_FLIP_TEST else None
+
+    def _test_flips(self, *, now: bool = False) -> None:
+        """What is still in doubt is tested again after twice as much training."""
+        position, shop, due = self._position, self._workshop, self._flip_test_due
+        done = self._schedule.progress(time.monotonic())
+        if due is None or not (now or done >= due):
             return
+        position.next_flip_test = 2 * max(done, due)
         try:
-            scores = shop.score(leader.architecture, [Flips(horizontal=True), Flips(vertical=True)])
+            flips = shop.safe_flips(self._leader().architecture, self._lab.proxy)
         except CandidateError:  # it will fail for good when it is next scored
             return
-        self._position.flips = shop.flips = Flips(*(score >= _FLIP_TOLERANCE * leader.point.score for score in scores))
-        used = " and ".join(name for name, safe in shop.flips._asdict().items() if safe) or "no"
-        across, down, upright = (f"{shop.task.reported(each):.3f}" for each in (*scores, leader.point.score))
-        self._ledger.say(f"using {used} flips: mirrored scores are {across} and {down} against {upright}")
+        if flips is None:
+            return
+        position.flips, position.barred, shop.flips = flips.ways, flips.barred, flips
+        position.next_flip_test = position.next_flip_test if any(flips.barred) else None
+        used = [
+            f"{name} flips" + f", but not on {len(barred)} class(es)" * bool(barred)
+            for name, safe, barred in zip(("horizontal", "vertical"), flips.ways, flips.barred, strict=True)
+            if safe
+        ]
+        self._ledger.say(f"using {' and '.join(used) or 'no flips'}")
 
     def _leader(self) -> Candidate:
         before = self._ledger.numbered.get(self._position.leader or 0)

@@ -5,7 +5,7 @@ killed at any moment has either its old front or its new one.
 """
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from netwright.core.images import fitted_size
 from netwright.core.pareto import Point
 from netwright.data import pictures
 from netwright.data.dataset import Sample
+from netwright.data.provenance import PROVENANCE, Provenance
 from netwright.data.statistics import Statistics
 from netwright.engine.delivery import Delivery, Offer
 from netwright.engine.kit import Kit
@@ -39,6 +40,8 @@ class Publisher:
     kit: Kit
     space: Space
     means: Means
+    provenance: Provenance
+    pictures: bool
 
     def deliver(self, seconds_each: float) -> None:
         """After an interruption, the models are provisional: no trial ends, and resuming goes on training them."""
@@ -57,13 +60,14 @@ class Publisher:
             staged = {each: self._stage(each) for each in front}
             if position.finished:
                 self._record(delivery.offers + earlier, {each: entry for each, (entry, _) in staged.items()})
-                store.set_facts(order=self.means.advisor.order, flips=self.means.workshop.flips._asdict())
+                store.set_facts(order=self.means.advisor.order, flips=asdict(self.means.workshop.flips))
             else:
                 ledger.take_back()
             if front:
                 self._announce(dict(staged.values()))
             position.finished &= bool(front)
         if front:
+            delivery.attempts.clear()
             unveil(store)
             write_report(store.folder)
         elif not ledger.stop.is_set():
@@ -91,7 +95,7 @@ class Publisher:
 
     def _announce(self, models: dict[Entry, Evidence]) -> None:
         ledger, clock = self.means.ledger, self.means.clock
-        name, reason = recommend([each.name for each in models], [each.resamples for each in models.values()])
+        name, reason = recommend({each.name: models[each] for each in models}, len(self.means.lab.validation))
         front = Front(
             task=self.kit.dataset.task,
             metric=self.kit.metric,
@@ -119,6 +123,7 @@ class Publisher:
         write_bytes(home / GRAPH, model.graph)
         write_bytes(home / WEIGHTS, model.weights)
         card.write(home / CARD)
+        self.provenance.write(home / PROVENANCE)
         entry = Entry(
             name=name,
             path=Path(MODELS, name),
@@ -175,14 +180,14 @@ class Publisher:
                 truth=drawn(sample, pictures.truth(sample, dataset.classes, dataset.task)),
                 found=drawn(beside or sample, found),
             )
-            for worst, sample, found, remark, beside in cases
+            for worst, sample, found, remark, beside in (cases if self.pictures else ())
         )
         return Evidence(
             trial=trial,
             merit=merit,
             resamples=tuple(resamples.tolist()),
             interval=(low, high),
-            classes=classes,
+            classes=classes if self.pictures or dataset.task != "embed" else {},
             examples=tuple(examples),
         )
 

@@ -22,7 +22,8 @@ def take_up(means: Means, machine: Latency, seeds: Seeds) -> None:
             _reopen(means)
         ms = means.lab.time(yardstick(seeds)[0])
         if machine == position.machine.replace(ms=0):
-            means.lab.stopwatch.usual_ms = position.machine.ms  # which keeps new timings on the earlier scale
+            # This keeps new timings on the earlier scale. The stopwatch times one tile.
+            means.lab.stopwatch.usual_ms = position.machine.ms / means.lab.tiles(yardstick(seeds)[0])
         else:
             ledger.say(f"timing the candidates again on {machine.hardware}, with {machine.threads} thread(s)")
             _time_again(means, ms / position.machine.ms)

@@ -11,14 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from netwright.core.architecture import Architecture
 from netwright.engine.ledger import Candidate
 from netwright.engine.plan import SEARCH_SHARE
-from netwright.engine.procedure import Procedure
+from netwright.engine.procedure import FIRST_FLIP_TEST, Procedure
 from netwright.engine.promotion import Verdicts, among_first_guesses, by_pareto_rank, redundant
 from netwright.spaces.base import Space
 from netwright.strategies.base import Proposal
 from netwright.training.trainer import Schedule
 
 _SEED_SHARE, _MOST_SEED_SHARE = 0.04, 0.15  # of the schedule, for each family and for all
-_FLIP_TEST_SHARE = 0.15  # of the schedule, before which scores say too little about flips
 _LEADER_SHARE = 0.35  # of the steps
 
 
@@ -28,7 +27,7 @@ class SharedRounds(Procedure[Space]):
 
     def _explore(self, seeds: Mapping[Architecture, float]) -> None:
         ledger, plan, position = self._ledger, self._plan, self._position
-        done = min(_SEED_SHARE * len(seeds), _MOST_SEED_SHARE) if self._space.stages else _FLIP_TEST_SHARE
+        done = min(_SEED_SHARE * len(seeds), _MOST_SEED_SHARE) if self._space.stages else FIRST_FLIP_TEST
         if position.round == 0:
             position.stage = "backbone"
             for architecture, latency in seeds.items():
@@ -62,8 +61,7 @@ class SharedRounds(Procedure[Space]):
             self._tell({candidate: kept for candidate, (kept, _) in verdicts.items()})
             for candidate, (kept, reason) in verdicts.items():
                 ledger.record(candidate, "promoted" if kept else "pruned", reason, proxy_score=candidate.score)
-            if end >= _FLIP_TEST_SHARE:
-                self._test_flips()
+            self._test_flips()
             self._position.round += 1
 
     def _choose_families(self, live: Sequence[Candidate]) -> Verdicts:

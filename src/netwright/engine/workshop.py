@@ -1,18 +1,21 @@
 """Holds the candidates' weights, trains them and gives them proxy scores. It decides and records nothing."""
 
 import hashlib
+import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from netwright.core.architecture import Architecture
-from netwright.core.errors import NetwrightError
+from netwright.core.errors import NO_MEMORY, NetwrightError, is_out_of_memory
 from netwright.core.files import Value
 from netwright.data.augment import Flips
+from netwright.data.dataset import Sample
 from netwright.engine.checkpoint import Checkpoint
 from netwright.engine.clock import Clock
 from netwright.nets.folding import folded
@@ -21,6 +24,7 @@ from netwright.nets.remap import remap
 from netwright.nets.trellis.latency import Times
 from netwright.spaces.auto_deeplab import Relaxation
 from netwright.tasks.base import Judge, Task
+from netwright.tasks.mirroring import safe_flips, with_every_class
 from netwright.training.bilevel import Bilevel
 from netwright.training.packing import copied
 from netwright.training.sharing import SharedWeights
@@ -29,11 +33,17 @@ from netwright.training.trainer import Learner, Schedule, Trainer
 PROXY_BATCHES = 4  # over which BatchNorm statistics are measured
 _SETTLING_SHARE = 0.01  # of the budget, at most, for one such measurement
 _SUPERNET = "supernet"
+_LOG = logging.getLogger(__name__)
 Tick = Callable[[], None]
 
 
 class CandidateError(NetwrightError):
     """One candidate cannot go on. The search can."""
+
+    @property
+    def out_of_memory(self) -> bool:
+        """Then it may do well elsewhere, or later."""
+        return bool(NO_MEMORY.search(str(self)))
 
 
 class Index(Value):
@@ -128,7 +138,7 @@ class Workshop:
         start = time.monotonic()
         for architecture in architectures:
             try:
-                results += self.score(architecture)
+                results.append(self.score(architecture))
             except CandidateError as error:
                 results.append(error)
             self.scoring_seconds = (time.monotonic() - start) / len(results)
@@ -145,12 +155,24 @@ class Workshop:
             self.train({architecture: 1}, Schedule(start, start + seconds, steps, pool.steps), start + seconds, tick)
         return self.scores(architectures, tick)
 
-    def score(self, architecture: Architecture, mirrors: Sequence[Flips] = (Flips(),)) -> list[float]:
-        """Proxy scores: those of the weights so far, on part of the validation images, mirrored each way."""
+    def score(self, architecture: Architecture) -> float:
+        """A proxy score: that of the weights so far, on part of the validation images."""
+        with self._predicting(architecture) as network:
+            return self.judge.score(network)
+
+    def safe_flips(self, architecture: Architecture, validation: Sequence[Sample]) -> Flips | None:
+        training = self.trainer.samples
+        samples = validation if architecture.task == "embed" else with_every_class(validation, training)
+        judge, classes = self.task.judge(samples), np.unique(np.concatenate([each.labels for each in training]))
+        with self._predicting(architecture) as network:
+            return safe_flips(lambda mirror: judge.respond(network, mirror), classes.tolist())
+
+    @contextmanager
+    def _predicting(self, architecture: Architecture) -> Iterator[Network]:
         with failing_as("scoring"), self._clock.spending("scoring"):
             network = self.settled(architecture, PROXY_BATCHES)
             with folded(network):
-                return self.judge.score(network, mirrors)
+                yield network
 
     def settled(self, architecture: Architecture, batches: int) -> Network:
         learner = self.learner(architecture)
@@ -210,4 +232,6 @@ def failing_as(activity: str) -> Iterator[None]:
     except NetwrightError, OSError:
         raise
     except Exception as error:  # ONNX Runtime's errors have no narrower base
-        raise CandidateError(f"{activity} failed: {type(error).__name__}: {error}") from error
+        cause = "out of memory" if is_out_of_memory(error) else f"{type(error).__name__}: {error}"
+        _LOG.warning("%s failed", activity, exc_info=True)
+        raise CandidateError(f"{activity} failed: {cause}") from error

@@ -11,7 +11,9 @@ from netwright.core.files import write_text
 from netwright.report.chart import Axis
 from netwright.report.diagrams import diagrams
 from netwright.runs.evidence import Evidence
-from netwright.runs.folder import FRONT, METRIC_NAMES, REPORT, Entry, open_run
+from netwright.runs.folder import FRONT, METRIC_NAMES, MODELS, REPORT, Entry, open_run
+from netwright.runs.notes import shareable
+from netwright.runs.places import without_folders
 from netwright.runs.store import Store
 from netwright.runtime.card import CARD, Card
 
@@ -19,7 +21,8 @@ _MOST_NOTES, _MOST_CLASSES = 200, 200
 _CLASS_FIGURES = {"detect": "AP", "segment": "IoU", "classify": "recall", "embed": "recall@1"}
 
 
-def write_report(folder: Path) -> None:
+def write_report(folder: Path, pictures: bool | None = None) -> None:
+    """It is passed on, so it names no path outside the run. By default it has pictures if the run was to keep them."""
     store, run = Store(folder), open_run(folder) if (folder / FRONT).exists() else None
     trials, position, limit = store.trials(), store.fact("position", {}), store.fact("max_latency_ms")
     models = [_model(entry, store) for entry in (run.models if run else ())]
@@ -30,10 +33,12 @@ def write_report(folder: Path) -> None:
     ]
     latencies = [each["entry"].latency_ms for each in models] + [ms for _, ms, _ in others if ms]
     scores = [end for each in models for end in each["interval"] or ()] + [each["entry"].score for each in models]
-    notes = store.fact("notes", [])
+    task = run.task if run else store.fact("task", "")
+    notes, named = shareable(store.fact("notes", []), task), store.fact("pictures", task != "embed")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("netwright.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
+    environment.filters["without_folders"] = without_folders
     page = environment.get_template("page.html").render(
         run=run,
         going=not position.get("finished", run is not None),
@@ -50,7 +55,8 @@ def write_report(folder: Path) -> None:
         moved=position.get("slowdown", 1) != 1,
         notice=store.fact("notice"),
         images=store.fact("images", {}),
-        notes=notes,
+        pictures=named if pictures is None else pictures,
+        notes=[note["message"] for note in notes if note["message"]],
         note_counts=Counter(note["kind"] for note in notes),
         most_notes=_MOST_NOTES,
         most_classes=_MOST_CLASSES,
@@ -60,7 +66,7 @@ def write_report(folder: Path) -> None:
 
 def _model(entry: Entry, store: Store) -> dict[str, Any]:
     card, evidence = Card.read(entry.path / CARD), Evidence.of(store, entry.name)
-    path = f"./{entry.path}" if str(entry.path).startswith("-") else str(entry.path)
+    path = f"{MODELS}/{entry.name}"
     runtime = "openvino" if "OpenVINO" in card.latency.runtime else "cuda" if "CUDA" in card.latency.runtime else ""
     option, argument = (f" --runtime {runtime}", f", runtime={runtime!r}") if runtime else ("", "")
     return {
@@ -69,6 +75,7 @@ def _model(entry: Entry, store: Store) -> dict[str, Any]:
         "evidence": evidence,
         "interval": evidence and evidence.interval,
         "classes": sorted(evidence.classes.items(), key=lambda item: item[1]) if evidence else [],
+        "unscored": [name for name in card.classes if evidence and name not in evidence.classes],
         "diagrams": diagrams(card.architecture),
         "lines": (
             f"netwright predict {shlex.quote(path)} IMAGES{option}",

@@ -1,6 +1,6 @@
 """What the store keeps of a delivered model beside its score, and the choice of the one to recommend."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from netwright.core.files import Value
 from netwright.runs.store import Store
 
 _SURE = 0.95
+_TOLERANCE, _LEAST_TOLERANCE = 0.05, 0.005  # a share of the best score or of its error, whichever is less; and a floor
 
 
 class Example(Value):
@@ -35,16 +36,17 @@ class Evidence(Value):
         return store.value(Evidence.fact(model), Evidence)
 
 
-def recommend(names: Sequence[str], resamples: Sequence[Sequence[float]]) -> tuple[str, str]:
-    """Of a front, fastest first: the first model that cannot be told from the last, and the reason in words."""
-    losses = (np.array(resamples[-1]) > np.array(resamples)).mean(1)
-    i = int(np.argmax(losses < _SURE))
-    faster = f"Each faster model loses to the best in at least {_SURE:.0%} of resamples of the validation images."
-    if len(names) == 1:
-        return names[0], "It is the only model on the front."
-    if i == len(names) - 1:
-        return names[i], f"It has the best score. {faster}"
-    return names[i], (
-        f"It is the fastest model whose score cannot be told from the best: {names[-1]} beats it in "
-        f"{np.floor(100 * losses[i]):.0f}% of resamples of the validation images, where {_SURE:.0%} would settle it."
-    )
+def recommend(front: Mapping[str, Evidence], images: int) -> tuple[str, str]:
+    """Of a front, fastest first: the first model that is shown to be nearly as good as the last, and the reason.
+
+    Resampling cannot reveal a kind of image that validation lacks, so half an image's worth is added to each loss.
+    """
+    *faster, best = front
+    if not faster:
+        return best, "It is the only model on the front."
+    tolerance = max(_LEAST_TOLERANCE, _TOLERANCE * min(front[best].merit, 1 - front[best].merit))
+    within = f"within {100 * tolerance:.1f} points"
+    for name in faster:
+        if np.quantile(np.subtract(front[best].resamples, front[name].resamples), _SURE) + 0.5 / images <= tolerance:
+            return name, f"It is the fastest model that {images} validation images show to be {within} of the best."
+    return best, f"It has the best score, and {images} validation images show no faster model to be {within} of it."

@@ -1,15 +1,17 @@
-"""A few validation images that a run keeps, so that its models can be timed and checked anywhere."""
+"""Thumbnails of a few validation images that a run keeps, so that its models can be timed and checked."""
 
 import base64
 import io
 from collections.abc import Iterable
 
+import numpy as np
 from PIL import Image
 
 from netwright.core.images import Pixels, Size
+from netwright.core.parts import Tiling
 from netwright.runs.store import Store
 
-COUNT, _SIDE = 3, 1024
+COUNT, _SIDE = 3, 320
 
 
 def as_text(image: Image.Image, quality: int = 75) -> str:
@@ -19,18 +21,26 @@ def as_text(image: Image.Image, quality: int = 75) -> str:
     return base64.b64encode(stream.getvalue()).decode()
 
 
-def keep(store: Store, images: Iterable[tuple[Pixels, Size]]) -> None:
-    """Each comes with the size of its original."""
+def keep(store: Store, images: Iterable[tuple[Pixels, Size]], tiling: Tiling | None) -> None:
+    """Each comes with the size of its original. For tiles, a thumbnail would lose the objects, so it is of the middle
+    alone, and is saved with the size of that part."""
     kept = []
     for pixels, size in images:
         image = Image.fromarray(pixels)
+        part = [min(side, round(_SIDE / tiling.zoom)) for side in size] if tiling else size
+        x, y = (extent * (1 - own / side) / 2 for extent, own, side in zip(image.size, part, size, strict=True))
+        image = image.crop((x, y, image.width - x, image.height - y))
         image.thumbnail((_SIDE, _SIDE))
-        kept.append((as_text(image, 90), size))
+        kept.append((as_text(image, 85), size, part))
     store.set_facts(specimens=kept)
 
 
 def read(store: Store) -> list[Image.Image]:
-    return [
-        Image.open(io.BytesIO(base64.b64decode(text)), formats=["JPEG"]).resize(size, Image.Resampling.BILINEAR)
-        for text, size in store.fact("specimens", [])
-    ]
+    """At their originals' sizes. A part is repeated to fill that."""
+    images = []
+    for text, size, *part in store.fact("specimens", []):
+        saved = Image.open(io.BytesIO(base64.b64decode(text)), formats=["JPEG"])
+        image = saved.resize(part[0] if part else size, Image.Resampling.BILINEAR)
+        margins = (0, size[1] - image.height), (0, size[0] - image.width), (0, 0)
+        images.append(Image.fromarray(np.pad(np.asarray(image), margins, "wrap")))
+    return images

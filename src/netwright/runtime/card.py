@@ -3,8 +3,9 @@
 from typing import Literal
 
 from netwright.core.architecture import Architecture
+from netwright.core.depth import PixelRange
 from netwright.core.files import Value
-from netwright.core.images import PADDING, PixelRange, Size
+from netwright.core.images import PADDING, Size
 from netwright.core.parts import Tiling
 
 CARD, GRAPH, WEIGHTS = "model.json", "model.onnx", "model.safetensors"
@@ -32,8 +33,9 @@ class Matching(Value):
     """An embedder's least cosines for one identity, chosen on validation data."""
 
     verify: float  # between two images
-    identify: float  # between an image and the nearest in a gallery
+    identify: float  # between an image and the nearest in a gallery, at least
     separability: tuple[float, float]  # mean and deviation of each training class's cosine with its nearest
+    impostors: tuple[float, ...] = ()  # that pairs of two identities pass at the rates 0.1, 0.01, ...
 
 
 class LargeImages(Value):

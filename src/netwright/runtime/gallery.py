@@ -9,11 +9,14 @@ import numpy as np
 
 from netwright.core.errors import InputError
 from netwright.core.folders import is_image, list_files
+from netwright.runtime import impostors
 from netwright.runtime.card import Matching
 from netwright.runtime.model import Model, Source
 from netwright.runtime.whole import Embedding
 
 UNKNOWN = "unknown"
+FALSE_MATCH_RATE = 0.02  # the share of strangers who may be given a name
+_FEWEST_IDENTITIES = 10  # in a gallery, for it to say how alike strangers are
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ def verify(model: Model, a: Source, b: Source, threshold: float | None = None) -
 
 class Gallery:
     """Known identities, embedded once. `images` maps each name to its images, or is a folder that holds, for each
-    identity, a folder of images or one image with its name."""
+    identity, a folder of images or one image with its name. Unless a `threshold` is given, it follows from the
+    gallery's size, so that at most about `false_match_rate` of strangers get a name."""
 
     def __init__(
         self,
@@ -48,17 +52,40 @@ class Gallery:
         images: str | os.PathLike[str] | Mapping[str, Sequence[Source]],
         *,
         threshold: float | None = None,
+        false_match_rate: float | None = None,
     ) -> None:
-        self.model, self.threshold = model, _checked(threshold, _matching(model).identify)
+        matching, rate = _matching(model), FALSE_MATCH_RATE if false_match_rate is None else false_match_rate
+        self.model, self.threshold = model, _checked(threshold, matching.identify)
+        if not 0 < rate < 1 or None not in (threshold, false_match_rate):
+            raise InputError("--false-match-rate is a share between 0 and 1, and takes the place of --threshold.")
         entries = (
             [(name, each) for name in images for each in images[name]]
             if isinstance(images, Mapping)
             else _listed(Path(images))
         )
-        if not entries:
-            raise InputError(f"The gallery {images} holds no images.")
-        self._names = [name for name, _ in entries]
-        self._embeddings = np.stack([found.embedding for found in model.stream(each for _, each in entries)])
+        self.skipped: list[InputError] = []  # for each file in the folder that could not be used
+        found = model.stream_past_errors(each for _, each in entries)
+        usable = []
+        for (name, _), result in zip(entries, found, strict=True):
+            if not isinstance(result, InputError):
+                usable.append((name, result.embedding))
+            elif isinstance(images, Mapping):
+                raise result
+            else:
+                self.skipped.append(result)
+        if not usable:
+            raise self.skipped[0] if self.skipped else InputError(f"The gallery {images} holds no images.")
+        self._names, self._embeddings = [name for name, _ in usable], np.stack([each for _, each in usable])
+        if threshold is None:
+            self.threshold = self._threshold(matching, rate)
+
+    def _threshold(self, matching: Matching, rate: float) -> float:
+        """The gallery's identities are strangers to each other, and may be more alike than validation's were."""
+        tables = [matching.impostors]
+        if len(set(self._names)) >= _FEWEST_IDENTITIES or not matching.impostors:
+            tables.append(impostors.impostor_cosines(self._embeddings, np.array(self._names)))
+        least = matching.verify if matching.impostors else matching.identify
+        return max(least, *(impostors.threshold(table, len(self._names), rate) if table else -1 for table in tables))
 
     def identify(self, image: Source) -> Identification:
         return self.match(self.model.predict(image))

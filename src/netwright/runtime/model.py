@@ -70,17 +70,35 @@ class Model:
         """Predict on a path, a PIL image or an RGB array; or on a list of them, which gives a list."""
         if isinstance(images, list | tuple):
             return list(self.stream(images, min_score=min_score))
+        self._require_score(min_score)
         return self._run(images, min_score, self._graph)
 
     def stream(self, images: Iterable[Source], *, min_score: float | None = None) -> Iterator[Prediction]:
         """Predict on each image in turn. The next few are worked on meanwhile, one on each thread."""
+        for result in self.stream_past_errors(images, min_score=min_score):
+            if isinstance(result, InputError):
+                raise result
+            yield result
+
+    def stream_past_errors(
+        self, images: Iterable[Source], *, min_score: float | None = None
+    ) -> Iterator[Prediction | InputError]:
+        """As `stream`, but an image that cannot be used gives its error in place of a result."""
+        self._require_score(min_score)
         # A camera loop may refill the same array before a worker reads it.
         held = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
         first, pending = list(itertools.islice(held, 2)), deque[Future[Prediction]]()
         graph = self._one_thread_graph if len(first) > 1 else self._graph
+
+        def run(image: Source) -> Prediction | InputError:
+            try:
+                return self._run(image, min_score, graph)
+            except InputError as error:
+                return error
+
         with ThreadPoolExecutor(self._threads) as pool:
             for image in itertools.chain(first, held):
-                pending.append(pool.submit(self._run, image, min_score, graph))
+                pending.append(pool.submit(run, image))
                 if len(pending) > 2 * self._threads:
                     yield pending.popleft().result()
             for future in pending:
@@ -122,12 +140,14 @@ class Model:
         image = self.read(source)
         return image, image.size
 
-    def _run(self, source: Source, min_score: float | None, graph: Infer) -> Prediction:
-        card, names = self.card, (self.card.classes, self.card.class_ids)
-        if min_score is not None and card.task != "detect":
-            raise InputError(f"A minimum score is for detectors, and the task of {self.path} is {card.task}.")
+    def _require_score(self, min_score: float | None) -> None:
+        if min_score is not None and self.card.task != "detect":
+            raise InputError(f"A minimum score is for detectors, and the task of {self.path} is {self.card.task}.")
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score should be between 0 and 1, not {min_score}.")
+
+    def _run(self, source: Source, min_score: float | None, graph: Infer) -> Prediction:
+        card, names = self.card, (self.card.classes, self.card.class_ids)
         image, size = self._open(source)
         if card.architecture.whole:
             found = graph(card.architecture.fitted(image)[None])[0][0]

@@ -1,7 +1,9 @@
 """Video files, through PyAV."""
 
+import itertools
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
@@ -12,6 +14,7 @@ from PIL import Image
 from netwright.core.errors import InputError, optional
 
 SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
+_SLACK_SECONDS = 0.25  # by which a whole video may be shorter than it says
 _CONTAINERS = "avi,matroska,mov,mpeg,mpegvideo,asf"  # none of these is a playlist that could name other files or hosts
 
 
@@ -19,16 +22,32 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def frames(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
-    """A video's upright frames, one at a time. Each has its time under "seconds" in its `info`."""
+def frames(path: str | os.PathLike[str], *, warn: Callable[[str], None] = warnings.warn) -> Iterator[Image.Image]:
+    """A video's upright frames, one at a time. Each has its number under "frame" and its time under "seconds" in its
+    `info`. A damaged frame is skipped, and `warn` is told. A video that is cut short raises after its last frame."""
     with _opened(Path(path)) as container:
-        stream = container.streams.video[0]
+        av, stream = optional("av", "video"), container.streams.video[0]
         stream.cctx.thread_type = "AUTO"  # which decodes the next frames while the caller works
-        for frame in container.decode(stream):
-            image = Image.fromarray(frame.to_ndarray(format="rgb24"))
-            image = image.rotate(frame.rotation, expand=True) if frame.rotation else image
-            image.info["seconds"] = frame.time
-            yield image
+        numbers, end, whole = itertools.count(), 0.0, 0
+        for packet in container.demux():
+            if (time := packet.dts if packet.pts is None else packet.pts) is not None:
+                end = max(end, float((time + (packet.duration or 0)) * packet.time_base))
+            try:
+                decoded = packet.decode() if packet.stream is stream else []
+            except av.InvalidDataError:
+                warn(f"{path}: a damaged frame, near number {next(numbers)}")
+                continue
+            for frame in decoded:
+                image = Image.fromarray(frame.to_ndarray(format="rgb24"))
+                image = image.rotate(frame.rotation, expand=True) if frame.rotation else image
+                image.info |= {"frame": next(numbers), "seconds": frame.time}
+                whole += 1
+                yield image
+        rate = float(stream.average_rate or 25)
+        # An AVI file's duration is scaled to the bytes that are left, so only its count of frames tells.
+        stated = max((container.duration or 0) / av.time_base, stream.frames / rate * (container.format.name == "avi"))
+        if not whole or end < stated - max(_SLACK_SECONDS, 2 / rate):
+            raise InputError(f"{path} is cut short: it ends after {whole} frames, at {end:.1f} of {stated:.1f} s.")
 
 
 class Recorder:

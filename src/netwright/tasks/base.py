@@ -15,6 +15,7 @@ from netwright.nets.network import Network
 from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
 from netwright.tasks.assessment import Assessment
+from netwright.tasks.mirroring import Response
 
 _SCORING_PIXELS = 400_000  # in one batch, so that it stays in a CPU's cache
 
@@ -41,8 +42,11 @@ def in_torch(graph: nn.Module) -> Infer:
 class Judge(Protocol):
     """Scores models on one fixed list of images. A merit runs from 0 to 1, and higher is better."""
 
-    def score(self, network: Network, mirrors: Sequence[Flips] = ...) -> list[float]:
-        """The merit in torch, with the images mirrored each way and the results mirrored back."""
+    def score(self, network: Network) -> float:
+        """The merit in torch."""
+
+    def respond(self, network: Network, mirror: Flips) -> Response:
+        """With the images mirrored, and the results mirrored back."""
 
     def tune(self, network: Network) -> Sequence[Any]:
         """The post-processing that serves the network best, and then any that is faster, for a tight latency limit."""

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from netwright.core.architecture import Architecture
-from netwright.core.images import PixelRange, Size
+from netwright.core.depth import PixelRange
+from netwright.core.images import Size
 from netwright.core.speckle import Transform
 from netwright.data.dataset import Sample
 from netwright.data.frames import read_frame

@@ -1,6 +1,5 @@
 """What classification and embedding share: batches of whole images, and a judge's pass over its own."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
-from netwright.data.augment import Flips, jitter_colour
+from netwright.data.augment import NO_FLIPS, Flips, jitter_colour
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.data.warping import stack, warp
@@ -21,8 +20,6 @@ from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
 from netwright.tasks.base import batch_size, in_torch
 from netwright.tasks.speckle import FrameBatches
-
-NO_FLIPS = Flips()
 
 
 class WholeGraph(nn.Module):
@@ -54,7 +51,7 @@ class WholeTask:
         if architecture.transform:
             return self._frames.batch(samples, architecture, rng, device), labels
         images = stack(self._cache.get(samples), architecture.size, device)
-        images = warp(images, architecture.size, (rng.random((len(samples), 2)) < 0.5) & flips, rng)
+        images = warp(images, architecture.size, np.array([flips.draw(each, rng) for each in samples]), rng)
         return normalise(jitter_colour(images, rng)), labels
 
     def graph(self, network: Network, choice: object = None) -> nn.Module:
@@ -64,19 +61,12 @@ class WholeTask:
         return merit
 
 
-class WholeJudge(ABC):
+class WholeJudge:
     def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cache: ImageCache) -> None:
         self._samples, self._classes, self._cache, self._labels = samples, classes, cache, labels_of(samples)
 
-    @abstractmethod
-    def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float: ...
-
-    def score(self, network: Network, mirrors: Sequence[Flips] = (NO_FLIPS,)) -> list[float]:
-        infer, architecture = in_torch(WholeGraph(network)), network.architecture
-        outputs = {
-            flips: self._outputs(infer, architecture, batch_size(network), flips) for flips in {NO_FLIPS, *mirrors}
-        }
-        return [self._merit(outputs[NO_FLIPS], outputs[flips]) for flips in mirrors]
+    def _in_torch(self, network: Network, mirror: Flips = NO_FLIPS) -> NDArray[Any]:
+        return self._outputs(in_torch(WholeGraph(network)), network.architecture, batch_size(network), mirror)
 
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> object:
         return outputs[0]

@@ -1,6 +1,7 @@
 """The one training loop. Its schedule follows wall time, so a budget holds on any machine."""
 
 import itertools
+import logging
 import math
 import threading
 import time
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from netwright.core.errors import is_out_of_memory
 from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
 from netwright.nets.decoupled import ORTHONORMALITY, DecoupledConv2d, orthonormality
@@ -25,8 +27,9 @@ from netwright.training.sharing import Optimiser, SharedWeights
 
 _WARM_UP, _DECAY = 0.03, 0.7  # shares of the schedule
 _PRECISION_TRIALS = 4  # steps in each precision before a network settles on the faster
+_LOG = logging.getLogger(__name__)
 _MOST_BAD_STEPS = 3
-_LEAST_BATCH = 2  # down to which a batch is halved while it does not fit in a GPU
+_LEAST_BATCH = 2  # down to which a batch is halved while it does not fit in memory
 
 
 @dataclass(frozen=True)
@@ -188,9 +191,12 @@ class Trainer:
                 lock.acquire()
         except (RuntimeError, MemoryError) as error:
             self.steps -= 1  # it was counted as it began, for the other lane's sake
-            if isinstance(error, torch.OutOfMemoryError) and learner.batch_size >= 2 * _LEAST_BATCH:
+            if (
+                isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error)
+            ) and learner.batch_size >= 2 * _LEAST_BATCH:
                 learner.batch_size //= 2
             else:
+                _LOG.warning("training failed", exc_info=True)
                 learner.failure = f"training failed: {type(error).__name__}: {error}"
             return
         learner.steps += 1

@@ -10,6 +10,7 @@ from torch import Tensor
 from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError
 from netwright.core.files import read_bytes
+from netwright.data.known import respelt
 from netwright.nets.network import IDENTITIES, Builder, Network
 from netwright.runtime.card import CARD, WEIGHTS, Card
 from netwright.training.packing import copied, unpack
@@ -37,7 +38,9 @@ def transferred(folder: Path, architecture: Architecture, classes: Sequence[str]
     """The tensors of the model in `folder` that suit `architecture`. A class keeps its rows if it keeps its name."""
     card, old = Card.read(folder / CARD), delivered_network(folder).state_dict()
     new, more = (copied(Builder(len(classes) + extra).build(architecture).state_dict()) for extra in (0, 1))
-    pairs = [(i, card.classes.index(name)) for i, name in enumerate(classes) if name in card.classes]
+    pairs = [
+        (i, card.classes.index(name)) for i, name in enumerate(respelt(classes, card.classes)) if name in card.classes
+    ]
     ours, theirs = torch.tensor(pairs, dtype=torch.long).reshape(-1, 2).T
     kept = {}
     for name, tensor in new.items():

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from netwright.core.errors import InputError
-from netwright.core.images import VOID, Size
-from netwright.data.cleaning import Cleaned
+from netwright.core.images import VOID, Size, UnreadableImageError
+from netwright.data.cleaning import Cleaned, widespread
 from netwright.data.dataset import Mask, Note, Sample
-from netwright.data.masks.coding import Coding, decide, is_smoothed
+from netwright.data.masks.coding import Coding, decide, has_stray_values, is_smoothed
 from netwright.data.masks.files import MaskFile, Survey, spelt, survey
 from netwright.data.masks.outlines import Outlines
-from netwright.data.masks.tables import Table, found_table, given_table
+from netwright.data.masks.tables import Table, found_table, given_table, table_of
 from netwright.data.readers.tree import Tree
 
 
@@ -22,21 +22,30 @@ from netwright.data.readers.tree import Tree
 class MaskOptions:
     class_names: str | None = None
     void: str | None = None
-    known: Table | None = None  # a model's own, for data that names no classes but has only its values
 
 
 def attach_files(cleaned: Cleaned, tree: Tree, options: MaskOptions, label_frame: str | None) -> Coding:
-    paths = list(dict.fromkeys(record.source for record, _ in cleaned.origins.values()))
-    with ThreadPoolExecutor(4) as pool:
-        surveys = dict(zip(paths, pool.map(survey, paths), strict=True))
-    if smoothed := is_smoothed(surveys):
+    surveys, known = _survey_all(cleaned), tree.known
+    holders, own = _holders(surveys), table_of(known)
+    first, void = next(iter(surveys)), options.void
+    fits = not options.class_names and holders.keys() <= {row.number for row in own.rows}
+    if fits and known.conventions.own_class_names:
+        table: Table | None = own
+    else:
+        table = given_table(options.class_names) if options.class_names else found_table(tree, first, set(holders))
+        if fits and (
+            not table or (table.rows[0][1:] == (None, None) and set(known.classes) <= {row.name for row in table.rows})
+        ):
+            table = own
+    if void is None and table is not own and known.conventions.void is not None:
+        void = str(known.conventions.void)
+    binary = void is None and (not table or len(table.rows) <= 2)
+    if smoothed := is_smoothed(surveys) or (has_stray_values(surveys) if binary else None):
         cleaned.notes.append(Note("mask-values", str(smoothed), "is not crisp, so all masks were thresholded at 128"))
         for path, each in surveys.items():
             surveys[path] = replace(each, palette={}, counts={255 * int(v > 127): 1 for v in each.counts})
-    holders = _holders(surveys)
-    table = given_table(options.class_names) if options.class_names else found_table(tree, paths[0], set(holders))
-    if not table and options.known and holders.keys() <= {row.number for row in options.known.rows}:
-        table = options.known
+        holders = _holders(surveys)
+        table = table or (own if holders.keys() <= {row.number for row in own.rows} else None)
     by_colour = _palettes_are_colours(surveys, table)
     if by_colour:
         holders = _holders(
@@ -45,9 +54,9 @@ def attach_files(cleaned: Cleaned, tree: Tree, options: MaskOptions, label_frame
                 for path, each in surveys.items()
             }
         )
-    if not table and options.void is None:
+    if not table and void is None:
         _refuse_two_conventions(surveys, holders)
-    coding = decide(holders, table, options.void, tree.path, cleaned.notes)
+    coding = decide(holders, table, void, tree.path, cleaned.notes)
 
     def mask(sample: Sample) -> tuple[Mask, set[int]]:
         record, orientation = cleaned.origins[sample]
@@ -81,6 +90,22 @@ def attach_outlines(cleaned: Cleaned, classes: Mapping[str, int | str], label_fr
 
     _attach(cleaned, mask)
     return Coding(dict(classes), {})
+
+
+def _survey_all(cleaned: Cleaned) -> dict[Path, Survey]:
+    """Samples whose masks cannot be read are left out."""
+    paths = list(dict.fromkeys(record.source for record, _ in cleaned.origins.values()))
+    with ThreadPoolExecutor(4) as pool:
+        futures = {path: pool.submit(survey, path) for path in paths}
+    errors = {path: error for path in paths if isinstance(error := futures[path].exception(), UnreadableImageError)}
+    if widespread(len(errors), len(paths)):
+        raise next(iter(errors.values()))
+    cleaned.notes += [
+        Note("unreadable", str(path), f"{e.cause}; skipped, with its image") for path, e in errors.items()
+    ]
+    for samples in cleaned.splits.values():
+        samples[:] = [each for each in samples if cleaned.origins[each][0].source not in errors]
+    return {path: futures[path].result() for path in paths if path not in errors}
 
 
 def _attach(cleaned: Cleaned, mask: Callable[[Sample], tuple[Mask, set[int]]]) -> None:

@@ -1,7 +1,8 @@
 """Decides, for a whole data set, which class each value in its masks stands for."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,6 +55,14 @@ def is_smoothed(surveys: Mapping[Path, Survey]) -> Path | None:
     return smoothed[0]
 
 
+def has_stray_values(surveys: Mapping[Path, Survey]) -> Path | None:
+    """A mask with a few pixels of another value, among masks of 0 and 255. They would make 255 mean unlabelled."""
+    odd = {path: sum(n for v, n in each.counts.items() if v not in (0, 255)) for path, each in surveys.items()}
+    holders, light = [path for path, count in odd.items() if count], sum(s.counts.get(255, 0) for s in surveys.values())
+    rare = 0 < len(holders) <= math.ceil(len(odd) / 50) < len(odd) and sum(odd.values()) < light / 100
+    return holders[0] if rare and not any(each.palette for each in surveys.values()) else None
+
+
 def _solid_values(path: Path) -> set[int]:
     """Those that fill some square of 3 x 3 pixels. A value that only blends two others never does."""
     values = read_values(path)
@@ -72,7 +81,7 @@ def _shade(value: int) -> int:
 def decide(holders: Mapping[int, Path], table: Table | None, void: str | None, root: Path, notes: list[Note]) -> Coding:
     """`holders` has each value that occurs, and a mask in which it does. `void` is the option of that name."""
     values, coloured = set(holders), max(holders) >= COLOUR
-    named = _named(values, table, coloured) if table else {}
+    named = _named(values, table, void, coloured) if table else {}
     unlabelled = _unlabelled(values, named, void, coloured)
     if table and (stray := sorted(values - named.keys() - unlabelled)):
         raise InputError(
@@ -99,7 +108,7 @@ def decide(holders: Mapping[int, Path], table: Table | None, void: str | None, r
     )
 
 
-def _named(values: set[int], table: Table, coloured: bool) -> dict[int, str]:
+def _named(values: set[int], table: Table, void: str | None, coloured: bool) -> dict[int, str]:
     rows = table.rows
     if rows[0].colour is not None and (coloured or values <= {row.colour for row in rows}):
         keys = [row.colour for row in rows]
@@ -110,15 +119,33 @@ def _named(values: set[int], table: Table, coloured: bool) -> dict[int, str]:
     else:
         if len(rows) == 1 and len(values - {0}) == 1:
             rows = [Row(_BINARY[0]), *rows]
-        # Names count from 0, unless the values are sparse and there is just one name for each.
-        sparse = [each for each in (values, values - {255}) if len(each) == len(rows)]
-        counted = values - {255} <= set(range(len(rows))) and (values != {0, 255} or len(rows) != 2)
-        keys = list(range(len(rows)) if counted or not sparse else sorted(sparse[0]))
+        keys = list(_implied_values(values, Table(table.source, rows), void))
     named: dict[int, str] = {}
     for key, row in zip(keys, rows, strict=True):
         if key is not None and named.setdefault(key, row.name) != row.name:
             raise InputError(f"{table.source}: {spelt(key)} stands for both {named[key]!r} and {row.name!r}.")
     return named
+
+
+def _implied_values(values: set[int], table: Table, void: str | None) -> Sequence[int]:
+    """Of names without numbers. They count from 0 or from 1, unless the values are sparse and each has a name."""
+    count, used = len(table.rows), values - {255}
+    top, first = max(used, default=0), table.rows[0].name
+    if top > count or (values == {0, 255} and count == 2):
+        return next((sorted(each) for each in (values, used) if len(each) == count), range(count))
+    if _VOID_NAME.fullmatch(first) or "background" in first.lower() or void == str(count):
+        return range(count)
+    if top == count and 0 in used and void != "0":
+        raise InputError(
+            f"{table.source} has {count} names, but the masks have the values 0 to {count}. Add the missing name, "
+            f"such as background on the first line, or say with --void 0 or --void {count} which means unlabelled."
+        )
+    if top < count and used and 0 not in used:
+        raise InputError(
+            f"{table.source} has {count} names, and the masks have neither 0 nor {count}, so {first!r} could be "
+            "0 or 1. Put its number before each name."
+        )
+    return range(top == count, count + (top == count))
 
 
 def _unlabelled(values: set[int], named: dict[int, str], void: str | None, coloured: bool) -> set[int]:

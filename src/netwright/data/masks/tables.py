@@ -1,15 +1,15 @@
 """Class tables: the files, or lists, that name the values in masks."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from netwright.core.errors import InputError
 from netwright.core.files import SETTINGS, read_text
+from netwright.data.known import Known
 from netwright.data.masks.files import colour_value
 from netwright.data.readers.documents import read_json
-from netwright.data.readers.records import class_name
+from netwright.data.readers.records import class_name, numbered_lines
 from netwright.data.readers.tree import Tree, fold
 
 _FILE = re.compile(
@@ -45,9 +45,9 @@ def given_table(names: str) -> Table:
     return Table("--class-names", [Row(class_name(name)) for name in names.split(",")])
 
 
-def table_of(classes: Sequence[str], ids: Sequence[int | str], void: Sequence[int | str]) -> Table:
+def table_of(known: Known) -> Table:
     """The one that a model was trained with."""
-    named = [*zip(classes, ids, strict=True), *(("void", each) for each in void)]
+    named = [*zip(known.classes, known.class_ids, strict=False), *(("void", each) for each in known.void)]
     return Table("the model", [Row(name, parse_value(str(each))) for name, each in named])
 
 
@@ -97,7 +97,11 @@ def _text_rows(text: str) -> list[Row]:
     """Comments, a header, and the line that labelme puts before the first class are left out."""
     lines = [line.strip() for line in text.splitlines() if line.strip() and not re.match(r"#\s|__ignore__", line)]
     titles = re.split(r"\s*[,;\t]\s*", lines[0].lower().replace('"', "")) if lines else []
-    return [_row(line) for line in lines[len(titles) > 1 and all(map(_TITLE.fullmatch, titles)) :]]
+    lines = lines[len(titles) > 1 and all(map(_TITLE.fullmatch, titles)) :]
+    rows = list(map(_row, lines))
+    if all(row[1:] == (None, None) for row in rows) and (numbered := numbered_lines(lines)):
+        return [Row(name, number) for number, name in numbered.items()]
+    return rows
 
 
 def _row(line: str) -> Row:

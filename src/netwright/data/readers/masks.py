@@ -54,7 +54,7 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
             skipped[image.parent, "unlisted", "in none of the split lists"].append(image)
         elif image in pairs:
             records.append(Record(image, pairs[image], split))
-        elif (split != "test" and (image.parent in labelled or split)) or (
+        elif (split not in ("test", "eval") and (image.parent in labelled or split)) or (
             image.parent in labelled and image not in listed
         ):
             like = next((mask for other, mask in pairs.items() if other.parent == image.parent), files[0])

@@ -64,6 +64,16 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
+def numbered_lines(lines: list[str]) -> dict[int, str] | None:
+    """A list of classes whose lines count up from 0 or 1, as in "1. cat" or "cat 1". "zone 1, zone 2" are names."""
+    for pattern in (r"(?P<number>\d{1,6})\s*[\s.):=-]\s*(?P<name>\D.*)", r"(?P<name>.*\D)[\s=](?P<number>\d{1,6})"):
+        found = [match for line in lines if (match := re.fullmatch(pattern, line.strip()))]
+        names = {int(each["number"]): class_name(each["name"].strip(" =-")) for each in found}
+        if len(set(names.values())) == len(lines) > 1 and min(names) < 2 and max(names) - min(names) < len(lines):
+            return names
+    return None
+
+
 def numbered_classes(records: list[Record]) -> dict[str, int | str]:
     """Classes for formats that have only names: numbered in alphabetical order."""
     return {name: i for i, name in enumerate(sorted({box.label for record in records for box in record.boxes}))}

@@ -27,8 +27,10 @@ _COLUMNS = {  # in the order of a file without a header, each with the titles th
 
 def find(tree: Tree) -> list[Path]:
     files = tree.with_suffix(".csv")
-    if not any(_has_boxes(file) for file in files):
-        return [file for file in files if tree.named_file and len(first_cells(file)) > 3 and not labels_images(file)]
+    if tree.label_column or not any(_has_boxes(file) for file in files):
+        return [
+            file for file in files if tree.named_file and len(first_cells(file)) > 3 and not labels_images(file, tree)
+        ]
     return [file for file in files if tree.split_of_listing(file) or _has_boxes(file)]
 
 

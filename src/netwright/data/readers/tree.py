@@ -9,12 +9,15 @@ from pathlib import Path
 
 from netwright.core.errors import InputError
 from netwright.core.folders import is_image, list_files
+from netwright.data.known import NOTHING_KNOWN, Known
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
 }
+# What these stand for depends on the other splits, and `data.splitting.resolve_names` decides.
+_LOOSE_WORDS = {"dev": "dev", "development": "dev", "eval": "eval", "evaluation": "eval"}
 
 
 def fold(name: str) -> str:
@@ -24,15 +27,18 @@ def fold(name: str) -> str:
 
 def split_named(*names: str) -> str | None:
     """The split that the first telling one of `names` speaks of, as "instances_val2017" and "valid" do."""
-    words = (word for name in names for word in reversed(re.findall("[a-z]+", name.lower())))
-    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+    words = [word for name in names for word in reversed(re.findall(r"h[oe]ld[ _-]out|[a-z]+", name.lower()))]
+    words = [word if word.isalpha() else "holdout" for word in words]
+    return next((table[word] for table in (_SPLIT_WORDS, _LOOSE_WORDS) for word in words if word in table), None)
 
 
 class Tree:
     """`path` is what the user named: a folder, or one annotation file within the data set."""
 
-    def __init__(self, path: Path, class_depth: int | None = None) -> None:
-        self.path, self.class_depth = path, class_depth
+    def __init__(
+        self, path: Path, class_depth: int | None = None, label_column: str | None = None, known: Known = NOTHING_KNOWN
+    ) -> None:
+        self.path, self.class_depth, self.label_column, self.known = path, class_depth, label_column, known
         self.named_file = path if path.is_file() else None
         self.root = path.parent if self.named_file else path
         if self.named_file and re.match("annot|label", self.root.resolve().name.lower()):
@@ -58,7 +64,7 @@ class Tree:
 
     def split_of_listing(self, file: Path) -> str | None:
         """The split of a file that annotates many images, from its name or else its folder."""
-        return split_named(file.stem) or self.split_of(file.parent)
+        return split_named(file.stem, *reversed(file.parent.parts[len(self.root.parts) :]))
 
     def one_per_split(self, files: Sequence[Path]) -> dict[str | None, Path]:
         """Annotation files by split, in the order train, val, test."""
@@ -72,7 +78,7 @@ class Tree:
                     "Keep one file each with train, val or test in its name, or give one file as the data."
                 )
             found[split] = file
-        return {split: found[split] for split in (None, "train", "val", "test") if split in found}
+        return {split: found[split] for split in (None, "train", "val", "dev", "eval", "test") if split in found}
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:

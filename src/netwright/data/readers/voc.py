@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 from netwright.core.errors import InputError
@@ -54,7 +55,7 @@ def _splits(tree: Tree, files: list[Path], notes: list[Note]) -> dict[str | None
                 members += [file for file in matches if file.is_relative_to(home)] or matches
             else:
                 notes.append(Note("unlabelled", str(listing), f"lists {line}, which has no XML file; skipped"))
-    taken = {*splits["train"], *splits["val"]}
+    taken = {*splits["train"], *splits["val"], *splits["dev"]}
     splits["train"] += [file for file in trainval if file not in taken]
     listed, has_training_list = {file for sources in splits.values() for file in sources}, bool(splits["train"])
     for file in (file for file in files if file not in listed):
@@ -104,16 +105,19 @@ def _record(source: Path, image: Path, split: str | None, notes: list[Note]) -> 
 def _to_pixel_edges(records: list[Record], notes: list[Note]) -> None:
     """VOC names a box's first and last pixel, counting from one. We want its edges, counting from zero."""
     before, after = 1, 0
-    zero = next((record for record in records if any(0 in box[:4] for box in record.boxes)), None)
-    if zero:
+
+    def count(test: Callable[[Box, tuple[float, float]], bool]) -> list[Record]:
+        return [r for r in records if any(b[:2] != b[2:4] and test(b, r.declared_size or (-9, -9)) for b in r.boxes)]
+
+    # Boxes that touch a border show the convention. A few against it are slips, and are clipped.
+    zeros, ones = count(lambda box, _: 0 in box[:4]), count(lambda box, _: 1 in box[:4])
+    if len(zeros) >= max(3, len(records) / 100) and len(zeros) > len(ones):
         # Counting from zero, no pixel has the number `width`: a set that uses it already names edges.
-        edges = any(
-            r.declared_size and (box.x2 == r.declared_size[0] or box.y2 == r.declared_size[1])
-            for r in records
-            for box in r.boxes
-        )
-        before, after = 0, 0 if edges else 1
-        notes.append(Note("zero-based", str(zero.source), "has a corner at 0, so the whole set is read as zero-based"))
+        edges = count(lambda box, size: box.x2 == size[0] or box.y2 == size[1])
+        last = count(lambda box, size: box.x2 == size[0] - 1 or box.y2 == size[1] - 1)
+        before, after = 0, 0 if len(edges) > max(len(last), len(zeros) / 3) else 1
+        message = f"and {len(zeros) - 1} more have a corner at 0, so the whole set is read as zero-based"
+        notes.append(Note("zero-based", str(zeros[0].source), message))
 
     def widen(a: float, b: float) -> tuple[float, float]:
         return (a - before, b + after) if a <= b else (a + after, b - before)

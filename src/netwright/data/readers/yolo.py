@@ -7,9 +7,9 @@ from typing import Any
 from netwright.core.errors import InputError
 from netwright.core.files import SETTINGS, read_start, read_text
 from netwright.core.folders import is_image, list_files
-from netwright.data.dataset import Note
+from netwright.data.dataset import SPLITS, Note
 from netwright.data.readers.documents import read_yaml
-from netwright.data.readers.records import Annotations, Record, class_name
+from netwright.data.readers.records import Annotations, Record, class_name, numbered_lines
 from netwright.data.readers.tree import Tree, fold, split_named, two_images
 from netwright.data.readers.yolo_rows import RowReader
 
@@ -78,7 +78,13 @@ def _names(config: dict[str, Any], file: Path, tree: Tree) -> dict[int, str]:
     if stated is None:
         listing = next((f for name in _NAME_FILES for f in tree.files if f.name.lower() == name), None)
         stated = [line for line in read_text(listing).splitlines() if line.strip()] if listing else []
-        file = listing or file
+        file, known = listing or file, tree.known
+        if (
+            not listing and known.class_ids and all(isinstance(each, int) for each in known.class_ids)
+        ):  # one split's folder has no names
+            stated = dict(zip(known.class_ids, known.classes, strict=False))
+        elif stated and class_name(stated[0]) not in known.classes:
+            stated = numbered_lines(stated) or stated
     try:
         items = enumerate(stated) if isinstance(stated, list) else stated.items()
         names = {int(key): class_name(name) for key, name in items}
@@ -107,7 +113,7 @@ def _listed_images(config: dict[str, Any], file: Path) -> list[tuple[str | None,
             elif path.is_file():
                 lines = filter(None, map(str.strip, read_text(path).splitlines()))
                 images += [(split, _resolve(line, [path.parent, *bases])) for line in lines]
-            elif split != "test":  # Roboflow names a test folder whether or not there is one
+            elif split in ("train", "val"):  # Roboflow names a test folder whether or not there is one
                 raise InputError(f"{file}: {key} is {entry!r}, but {path} does not exist.")
     return images
 
@@ -115,7 +121,9 @@ def _listed_images(config: dict[str, Any], file: Path) -> list[tuple[str | None,
 def _resolve(entry: str, bases: list[Path]) -> Path:
     """Paths are often stale ("../train/images", another machine's folders), so leading parts may be dropped."""
     path = Path(entry.replace("\\", "/"))
-    keep = next((len(path.parts) - i for i in reversed(range(len(path.parts))) if split_named(path.parts[i])), 1)
+    keep = next(
+        (len(path.parts) - i for i in reversed(range(len(path.parts))) if split_named(path.parts[i]) in SPLITS), 1
+    )
     tails = [Path(*path.parts[i:]) for i in range(max(1, len(path.parts) - keep + 1))]
     return next((base / tail for tail in tails for base in bases if (base / tail).exists()), bases[0] / path)
 

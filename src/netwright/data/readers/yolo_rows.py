@@ -50,7 +50,7 @@ class RowReader:
         except ValueError:
             raise InputError(f"{place}: {line.strip()[:60]!r} is not a row of numbers.") from None
         if not label.is_integer() or label < 0 or (self.names and label not in self.names):
-            known = f"0 to {max(self.names)}" if self.names else "whole numbers from 0"
+            known = f"{min(self.names)} to {max(self.names)}" if self.names else "whole numbers from 0"
             raise InputError(f"{place}: the class {label:g} is out of range. The classes are {known}.")
         name = self.names.get(int(label)) or self.seen.setdefault(int(label), str(int(label)))
         if self._has_keypoints:

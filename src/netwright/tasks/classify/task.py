@@ -1,20 +1,20 @@
 """Classification as a `Task`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from netwright.core.architecture import Architecture
+from netwright.data.augment import NO_FLIPS, Flips
 from netwright.data.dataset import Sample
 from netwright.nets.network import Network
 from netwright.runtime.session import Infer
 from netwright.runtime.whole import CLASSIFIER_OUTPUTS
 from netwright.tasks.assessment import Assessment, Case, chosen, resampled_mean
 from netwright.tasks.classify.metrics import METRICS
+from netwright.tasks.mirroring import Response, lucky
 from netwright.tasks.whole import WholeJudge, WholeTask
 
 _SMOOTHING = 0.05
@@ -43,5 +43,10 @@ class ClassJudge(WholeJudge):
             cases.append(Case(worst, self._samples[i], answer, "right" if right[i] else "wrong"))
         return Assessment(float(right.mean()), None, resampled_mean(right), self._recalls(self._labels, right), cases)
 
-    def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float:
-        return float((mirrored.argmax(1) == self._labels).mean())
+    def score(self, network: Network) -> float:
+        return self.respond(network, NO_FLIPS).score
+
+    def respond(self, network: Network, mirror: Flips) -> Response:
+        outputs, labels = self._in_torch(network, mirror), self._labels
+        chance = lucky(np.bincount(labels).max() / len(labels), len(labels))
+        return Response(float((outputs.argmax(1) == labels).mean()), chance, labels, outputs)

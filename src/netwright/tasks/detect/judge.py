@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torchvision.ops import box_iou
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import Pixels
-from netwright.data.augment import Flips
+from netwright.data.augment import NO_FLIPS, Flips
 from netwright.data.cache import ImageCache
+from netwright.data.dataset import Role
 from netwright.nets.network import Network
 from netwright.runtime.card import Thresholds
 from netwright.runtime.detections import Detections
@@ -22,6 +24,7 @@ from netwright.tasks.assessment import Assessment, Case, chosen, resampling
 from netwright.tasks.base import batch_size
 from netwright.tasks.detect.graph import Suppression, detector_graph
 from netwright.tasks.detect.metrics import Objective, Scores, Truth
+from netwright.tasks.mirroring import Response
 from netwright.tasks.viewing import view
 
 SUPPRESSIONS = (
@@ -30,7 +33,7 @@ SUPPRESSIONS = (
     Suppression("em-merger", 0.4, floor=0.1),
 )
 _NOISE, _MERGER_MARGIN = 0.002, 0.005  # the gains for which to leave the first choice, and to pay for the merger's time
-_NO_FLIPS = Flips()
+_MOST_OBJECTS = 500  # of an image, for judging flips
 _Rows = Sequence[NDArray[Any]]
 
 
@@ -38,8 +41,20 @@ class DetectionJudge:
     def __init__(self, truth: Truth, cache: ImageCache, objective: Objective, options: Sequence[Suppression]) -> None:
         self._truth, self._cache, self._objective, self._options = truth, cache, objective, options
 
-    def score(self, network: Network, mirrors: Sequence[Flips] = (_NO_FLIPS,)) -> list[float]:
-        return [self._objective.merit(self.compare(network, self._options[:1], flips)[0]) for flips in mirrors]
+    def score(self, network: Network) -> float:
+        return self._objective.merit(self.compare(network, self._options[:1])[0])
+
+    def respond(self, network: Network, mirror: Flips) -> Response:
+        """An object's score for a class is that of the best such detection on it."""
+        (scores,), labels, rows = self.compare(network, self._options[:1], mirror), [], []
+        for sample, found in zip(self._truth.samples, scores.predictions, strict=True):
+            some = np.flatnonzero(sample.roles == Role.OBJECT)[:_MOST_OBJECTS]
+            overlaps = box_iou(*(torch.tensor(boxes) for boxes in (sample.boxes[some], found.boxes)))
+            objects, detections = np.nonzero(overlaps.numpy() >= 0.4)
+            rows.append(np.zeros((len(some), len(self._truth.classes)), np.float32))
+            np.maximum.at(rows[-1], (objects, found.indices[detections]), found.scores[detections])
+            labels.append(sample.labels[some])
+        return Response(scores.ap, 0, np.concatenate(labels), np.concatenate(rows))
 
     def tune(self, network: Network) -> list[Suppression]:
         merits = [self._objective.merit(scores) for scores in self.compare(network, self._options)]
@@ -73,10 +88,10 @@ class DetectionJudge:
         return join(layout, [self._found(rows, 0, tile.size) for rows, tile in zip(outputs, layout.tiles, strict=True)])
 
     def scores(self, infer: Infer, architecture: Architecture) -> Scores:
-        return self._scores(lambda images: [infer(images)], architecture, 1, _NO_FLIPS)[0]
+        return self._scores(lambda images: [infer(images)], architecture, 1, NO_FLIPS)[0]
 
     @torch.no_grad()
-    def compare(self, network: Network, options: Sequence[Suppression], flips: Flips = _NO_FLIPS) -> list[Scores]:
+    def compare(self, network: Network, options: Sequence[Suppression], flips: Flips = NO_FLIPS) -> list[Scores]:
         """Each option's scores, from one pass of the network."""
         graph, device = (
             detector_graph(network, len(self._truth.classes), self._truth.cap),
@@ -99,7 +114,7 @@ class DetectionJudge:
                 for (results, place), tile in zip(tiles, layout.tiles, strict=True)
             )
             predictions.append([join(layout, each) for each in zip(*parts, strict=True)])
-            for found, axis in itertools.product(predictions[-1], np.flatnonzero(flips).tolist()):
+            for found, axis in itertools.product(predictions[-1], np.flatnonzero(flips.ways).tolist()):
                 found.boxes[:, [axis, axis + 2]] = layout.original[axis] - found.boxes[:, [axis + 2, axis]]
         return [self._truth.score(each) for each in zip(*predictions, strict=True)]
 

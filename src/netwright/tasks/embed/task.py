@@ -9,16 +9,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from netwright.core.architecture import Architecture
+from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.nets.exclusive import separability
 from netwright.nets.network import Network
 from netwright.nets.whole_heads import Embedder
 from netwright.runtime.card import Matching
+from netwright.runtime.impostors import impostor_cosines
 from netwright.runtime.session import Infer
 from netwright.runtime.whole import EMBEDDER_OUTPUTS
 from netwright.tasks.assessment import Assessment, Case, chosen, resampled_mean
 from netwright.tasks.embed import metrics
+from netwright.tasks.mirroring import Response, lucky
 from netwright.tasks.whole import WholeJudge, WholeTask, labels_of
 
 _MOST_SEPARATED = 12_000  # classes, beyond which separability is taken over an even sample
@@ -46,6 +49,15 @@ class IdentityJudge(WholeJudge):
         super().__init__(sorted(samples, key=lambda sample: str(sample.path)), classes, cache)  # as `eval` does
         self._metric, self._pairs = metric, metrics.draw_pairs(self._labels)
 
+    def score(self, network: Network) -> float:
+        return self._merit(self._in_torch(network))
+
+    def respond(self, network: Network, mirror: Flips) -> Response:
+        upright, labels = self._in_torch(network), self._labels
+        mirrored = self._in_torch(network, mirror) if any(mirror.ways) else upright
+        chance = lucky(((np.bincount(labels) / len(labels)) ** 2).sum(), len(labels))
+        return Response(metrics.recall_at_1(upright, labels, mirrored), chance, labels, None)
+
     def tune(self, network: Network) -> list[tuple[float, float]]:
         weight = cast(Embedder, network.head).identities.weight
         some = (
@@ -68,15 +80,16 @@ class IdentityJudge(WholeJudge):
             name = self._classes[labels[nearest[i]]]
             cases.append(Case(worst, self._samples[queries[i]], name, remark, self._samples[nearest[i]]))
         return Assessment(
-            self._merit(embeddings, embeddings),
-            Matching(verify=verify, identify=identify, separability=choice),
+            self._merit(embeddings),
+            Matching(
+                verify=verify, identify=identify, separability=choice, impostors=impostor_cosines(embeddings, labels)
+            ),
             resampled_mean(right if self._metric == "recall_at_1" else metrics.ten_fold_verdicts(scores, same)),
             self._recalls(labels[queries], right),
             cases,
         )
 
-    def _merit(self, outputs: NDArray[Any], mirrored: NDArray[Any]) -> float:
+    def _merit(self, embeddings: NDArray[Any]) -> float:
         if self._metric == "recall_at_1":
-            return metrics.recall_at_1(outputs, self._labels, mirrored)
-        first, second, same = self._pairs
-        return metrics.ten_fold_accuracy((mirrored[first] * outputs[second]).sum(1), same)
+            return metrics.recall_at_1(embeddings, self._labels)
+        return metrics.ten_fold_accuracy(self._pairs.scores(embeddings), self._pairs.same)

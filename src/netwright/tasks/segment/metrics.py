@@ -18,12 +18,20 @@ class Confusion:
         self._classes = classes
         self._columns = [predicted.index(name) if name in predicted else 255 for name in classes]
         self._tallies: list[NDArray[np.int64]] = []  # for each image, [3, classes]: hits, truths and guesses
+        self._regions: list[NDArray[np.int64]] = []  # for each image, a row for each class in it: that, and its guesses
 
     def add(self, labels: Pixels, predictions: Pixels) -> None:
         pairs = labels.astype(np.uint16) << 8 | predictions
         counts = np.bincount(pairs.ravel(), minlength=1 << 16).reshape(256, 256)[: len(self._classes)]
         hits = counts[range(len(counts)), self._columns]
         self._tallies.append(np.stack([hits, counts.sum(1), counts.sum(0)[self._columns]]))
+        present = np.flatnonzero(counts.any(1))
+        self._regions.append(np.column_stack([present, counts[present][:, self._columns]]))
+
+    def regions(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """For each class in each image: the class, and the share of its pixels that each class was given."""
+        rows = np.concatenate(self._regions)
+        return rows[:, 0], rows[:, 1:] / np.maximum(rows[:, 1:].sum(1, keepdims=True), 1)
 
     def errors(self) -> NDArray[np.float64]:
         """Each image's share of wrong pixels."""

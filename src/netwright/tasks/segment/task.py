@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import Pixels
-from netwright.data.augment import Flips, crop_samples, jitter_colour
+from netwright.data.augment import NO_FLIPS, Flips, crop_samples, jitter_colour
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Dataset, Sample
 from netwright.data.statistics import Statistics
@@ -21,13 +21,13 @@ from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
 from netwright.tasks.assessment import Assessment, Case, chosen, resampling
 from netwright.tasks.base import balancing_weights, batch_size, in_torch
+from netwright.tasks.mirroring import Response
 from netwright.tasks.segment.loss import segment_loss
 from netwright.tasks.segment.metrics import METRICS, Confusion
 from netwright.tasks.viewing import view
 
 _CROP_SHARE, _CROP_MARGIN = 0.375, 32  # a crop's least share of the image's side, and what context adds to the usual
 _LABEL_STRIDE = 2  # the loss looks at one point in this many pixels each way
-_NO_FLIPS = Flips()
 
 
 class Segmenting:
@@ -87,21 +87,24 @@ class SegmentationJudge:
     def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cache: ImageCache) -> None:
         self._samples, self._classes, self._cache = samples, classes, cache
 
-    def score(self, network: Network, mirrors: Sequence[Flips] = (_NO_FLIPS,)) -> list[float]:
-        infer = in_torch(SegmenterGraph(network))
-        return [
-            self._confusion(infer, network.architecture, batch_size(network), flips).summary()["miou"]
-            for flips in mirrors
-        ]
+    def score(self, network: Network) -> float:
+        return self.respond(network, NO_FLIPS).score
+
+    def respond(self, network: Network, mirror: Flips) -> Response:
+        confusion = self._confusion(
+            in_torch(SegmenterGraph(network)), network.architecture, batch_size(network), mirror
+        )
+        labels, shares = confusion.regions()
+        return Response(confusion.summary()["miou"], 1 / len(np.unique(labels)), labels, shares)
 
     def tune(self, network: Network) -> list[None]:
         return [None]
 
     def assess(self, infer: Infer, architecture: Architecture, choice: None) -> Assessment:
-        confusion, cases = self._confusion(infer, architecture, 1, _NO_FLIPS), []
+        confusion, cases = self._confusion(infer, architecture, 1, NO_FLIPS), []
         errors, summary = confusion.errors(), confusion.summary()
         for worst, i in chosen(errors):
-            (mask,) = self._masks([self._samples[i]], infer, architecture, 1, _NO_FLIPS)
+            (mask,) = self._masks([self._samples[i]], infer, architecture, 1, NO_FLIPS)
             found = Segmentation(mask, self._classes, self._classes)
             cases.append(Case(worst, self._samples[i], found, f"{errors[i]:.1%} of pixels wrong"))
         return Assessment(
