@@ -23,7 +23,7 @@ class ImageCache:
     """
 
     def __init__(
-        self, max_side: int, pixel_range: PixelRange | None, *, folder: Path | None, threads: int, memory: int = 1 << 30
+        self, max_side: int, pixel_range: PixelRange | None, *, folder: Path | None, threads: int, memory: int = 1 << 28
     ) -> None:
         self._max_side, self.pixel_range, self.threads = max_side, pixel_range, threads
         self._free = memory

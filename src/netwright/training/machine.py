@@ -36,6 +36,12 @@ def prepared(threads: int) -> Iterator[None]:
         yield
 
 
+def release_memory() -> None:
+    """Hand freed memory back to the system. Networks of many shapes leave gaps in the heap that would add up."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def using_threads(threads: int) -> Iterator[None]:
     before = torch.get_num_threads()

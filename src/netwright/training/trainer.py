@@ -22,12 +22,13 @@ from netwright.nets.decoupled import ORTHONORMALITY, DecoupledConv2d, orthonorma
 from netwright.nets.folding import folded
 from netwright.nets.network import Network
 from netwright.tasks.base import Task
-from netwright.training.machine import has_bfloat16, using_threads
+from netwright.training.machine import has_bfloat16, release_memory, using_threads
 from netwright.training.sharing import Optimiser, SharedWeights
 
 _WARM_UP, _DECAY = 0.03, 0.7  # shares of the schedule
 _PRECISION_TRIALS = 4  # steps in each precision before a network settles on the faster
 _LOG = logging.getLogger(__name__)
+_RELEASE_SECONDS = 10
 _MOST_BAD_STEPS = 3
 _LEAST_BATCH = 2  # down to which a batch is halved while it does not fit in memory
 
@@ -85,7 +86,7 @@ class Trainer:
     def __init__(self, task: Task, samples: Sequence[Sample], recipe: Recipe, device: torch.device, seed: int) -> None:
         self._task, self.samples, self._recipe, self.device, self.seed = task, samples, recipe, device, seed
         self._has_bfloat16 = has_bfloat16(device)
-        self.steps = 0
+        self.steps, self._next_release = 0, 0.0
         self.reshuffle()
 
     def reshuffle(self, *salt: int) -> None:
@@ -128,6 +129,9 @@ class Trainer:
                         rate = self._recipe.learning_rate * schedule.factor(now, count)
                         self._step(learner, optimisers[learner], rate, flips, lock)
                         learner.weights.count_step((time.monotonic() - now) / lanes)
+                        if now > self._next_release:
+                            self._next_release = now + _RELEASE_SECONDS
+                            release_memory()
                         tick()
                 finally:
                     done.set()
@@ -142,6 +146,7 @@ class Trainer:
             lane(tick)
             for other in others:
                 other.result()
+        release_memory()
 
     @torch.no_grad()
     def settle(self, learner: Learner, batches: int, flips: Flips, seconds: float = math.inf) -> Network:
