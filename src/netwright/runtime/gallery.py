@@ -16,7 +16,7 @@ from netwright.runtime.whole import Embedding
 
 UNKNOWN = "unknown"
 FALSE_MATCH_RATE = 0.02  # the share of strangers who may be given a name
-_FEWEST_IDENTITIES = 10  # in a gallery, for it to say how alike strangers are
+_FEWEST_IDENTITIES, _EQUAL_WEIGHT = 10, 30  # in a gallery: for it to count at all, and as much as validation
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,14 @@ class Gallery:
             self.threshold = self._threshold(matching, rate)
 
     def _threshold(self, matching: Matching, rate: float) -> float:
-        """The gallery's identities are strangers to each other, and may be more alike than validation's were."""
-        tables = [matching.impostors]
-        if len(set(self._names)) >= _FEWEST_IDENTITIES or not matching.impostors:
-            tables.append(impostors.impostor_cosines(self._embeddings, np.array(self._names)))
-        least = matching.verify if matching.impostors else matching.identify
-        return max(least, *(impostors.threshold(table, len(self._names), rate) if table else -1 for table in tables))
+        """The gallery's identities are strangers to each other. The more there are, the more their evidence counts
+        beside that of the validation identities, which may be easier or harder to tell apart."""
+        count, own = len(set(self._names)), impostors.impostor_cosines(self._embeddings, np.array(self._names))
+        if not matching.impostors:  # as in a model that was saved without them
+            return max(matching.identify, impostors.threshold(own, len(self._names), rate) if own else -1)
+        weight = count / (count + _EQUAL_WEIGHT) if own and count >= _FEWEST_IDENTITIES else 0
+        table = weight * np.array(own or 0) + (1 - weight) * np.array(matching.impostors)
+        return max(matching.verify, impostors.threshold(table.tolist(), len(self._names), rate))
 
     def identify(self, image: Source) -> Identification:
         return self.match(self.model.predict(image))

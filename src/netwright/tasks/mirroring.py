@@ -48,7 +48,7 @@ def safe_flips(respond: Callable[[Flips], Response], classes: Sequence[int]) -> 
         return None
     ways, barred = [], []
     for mirrored in map(respond, (Flips(horizontal=True), Flips(vertical=True))):
-        ways.append(mirrored.score - upright.chance >= _KEPT_GAIN * gain)
+        ways.append(bool(mirrored.score - upright.chance >= _KEPT_GAIN * gain))
         by_class = ways[-1] and upright.class_scores is not None
         barred.append(tuple(sorted(set(classes) - _distinct(upright, mirrored))) if by_class else ())
     return Flips(ways[0], ways[1], (barred[0], barred[1]))
