@@ -1,4 +1,4 @@
-"""The ablation of "Precise Detection in Densely Packed Scenes": with and without Soft-IoU, NMS and EM-Merger.
+"""The ablation of "Precise DetectionTask in Densely Packed Scenes": with and without Soft-IoU, NMS and EM-Merger.
 
     python benchmarks/ablation.py DATA|shelves [--head retina]
 
@@ -36,7 +36,7 @@ def ablate(data, head, steps):
     if head == "retina":
         scales = octaves(statistics.small * max(base.size) / base.neck.levels[0], 3, 0.5)
         base = base.replace(head=RetinaHead(width=32, depth=1, scales=scales))
-    validation, test = (task.judge(dataset.split(name)) for name in ("val", "test"))
+    validation, test = (task.validator(dataset.split(name)) for name in ("val", "test"))
     frames = [letterbox(read_image(sample.path), base.size)[0][None] for sample in dataset.split("val")[:20]]
     rows, graphs = [], []
     for soft in (False, True):

@@ -12,14 +12,14 @@ from pathlib import Path
 import torch
 
 import netwright
-from netwright.api.conducting import WORKER
-from netwright.cluster.ray_crew import confined, ray_crew
+from netwright.api.launch import WORKER
+from netwright.cluster.ray_pool import confined, ray_pool
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
-from netwright.engine.clock import Clock
-from netwright.engine.foreman import Foreman
-from netwright.engine.kit import Kit
-from netwright.engine.plan import Plan
+from netwright.engine.budget import Budget
+from netwright.engine.executors.parallel import ParallelExecutor
+from netwright.engine.executors.spec import TrainingSpec
+from netwright.engine.policy import SearchPolicy
 from netwright.spaces.auto import AutoSpace
 
 
@@ -61,17 +61,20 @@ def fixed_trials(data, address, workers, count=8, steps=60):
     trials = dict.fromkeys(space.seeds()[:1])
     while len(trials) < count:
         trials[space.mutate(rng.choice(list(trials)), "modules", rng)] = None
-    plan = Plan.of(300, 2000, pretrained=False)
-    kit = Kit(dataset, statistics, plan, space.max_side, "ap", "nms", {}, None, 0)
-    with ray_crew(WORKER, address, "cpu", workers, 1) as crew, closing(kit.cache(None, 1)) as cache:
-        foreman, proxy = Foreman(*kit.equip(cache, torch.device("cpu")), Clock(300), crew), dataset.split("val")[:24]
-        foreman.judge = foreman.task.judge(proxy)
+    plan = SearchPolicy.of(300, 2000, pretrained=False)
+    kit = TrainingSpec(dataset, statistics, plan, space.max_side, "ap", "nms", {}, None, 0)
+    with ray_pool(WORKER, address, "cpu", workers, 1) as pool, closing(kit.cache(None, 1)) as cache:
+        foreman, proxy = (
+            ParallelExecutor(*kit.equip(cache, torch.device("cpu")), Budget(300), pool),
+            dataset.split("val")[:24],
+        )
+        foreman.validator = foreman.task.validator(proxy)
         foreman.brief(kit, proxy)
         start, trials = time.monotonic(), list(trials)
         for wave in (trials[i : i + workers] for i in range(0, count, workers)):
             for each in wave:
                 foreman.isolate(each, None)
-            assert all(isinstance(score, float) for score in foreman.try_out(wave, steps, 1e6, lambda: None))
+            assert all(isinstance(score, float) for score in foreman.run_trials(wave, steps, 1e6, lambda: None))
         assert foreman.trainer.steps == count * steps
         return time.monotonic() - start
 

@@ -13,16 +13,16 @@ import torch
 from steps import prepare, trained
 
 import netwright
+from netwright.core.image_level import PlainBackbone
 from netwright.core.operator import Operator
-from netwright.core.whole import PlainBackbone
 from netwright.data.augment import Flips
 from netwright.deploy.export import export_module
 from netwright.nets.network import normalise
 from netwright.runtime.session import open_session, usable_cores
 from netwright.spaces.presets import PRESETS
 from netwright.tasks.classify.robustness import BIM_STEPS, attack
-from netwright.tasks.classify.task import Classifying
-from netwright.tasks.whole import labels_of
+from netwright.tasks.classify.task import ClassificationTask
+from netwright.tasks.image_level import labels_of
 from netwright.training import machine
 
 STAGES = (16,) * 3, (32,) * 3, (64,) * 3  # the paper's nine layers, at a quarter of their width
@@ -51,7 +51,7 @@ def accuracy(data, steps):
         )
         for seed in range(3):
             network = trained(
-                Classifying(dataset.classes, cache),
+                ClassificationTask(dataset.classes, cache),
                 dataset,
                 architecture,
                 len(dataset.classes),

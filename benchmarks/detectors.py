@@ -55,7 +55,7 @@ def ours(name, size, pixels, boxes, labels):
     network.to(device, memory_format=torch.channels_last)
     weights, graph = SharedWeights(), detector_graph(network, CLASSES, 300)
     weights.adopt(network)
-    optimiser, owners = weights.optimiser(network, 1.0), torch.arange(BATCH).repeat_interleave(OBJECTS)
+    optimiser, owners = weights.optimiser(network), torch.arange(BATCH).repeat_interleave(OBJECTS)
     fields = boxes.flatten(0, 1), labels.flatten(), owners, torch.empty(0, 5), torch.ones(CLASSES)
     targets = Targets(*(field.to(device) for field in fields), size, torch.Generator(device))
 

@@ -4,10 +4,11 @@ import time
 
 from steps import prepare, trained
 
+from netwright.core.recipe import Recipe
 from netwright.data.augment import Flips
 from netwright.data.statistics import Statistics
 from netwright.nets.families import fetch_weights
-from netwright.tasks.detect.task import Detection
+from netwright.tasks.detect.task import DetectionTask
 from netwright.training.trainer import Recipe
 
 FLIPS = Flips(horizontal=True)
@@ -15,7 +16,7 @@ FLIPS = Flips(horizontal=True)
 
 def load(data):
     dataset, cache = prepare(data)
-    return dataset, Detection(dataset, Statistics.of(dataset.split("train")), cache, 128)
+    return dataset, DetectionTask(dataset, Statistics.of(dataset.split("train")), cache, Recipe(least_crop=128))
 
 
 def train(dataset, task, architecture, *, steps, batch, seed):

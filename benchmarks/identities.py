@@ -17,9 +17,9 @@ from steps import prepare, trained
 
 import netwright
 from netwright.core.architecture import Architecture
-from netwright.core.whole import LOSSES, DirectNeck, EmbedHead, PlainBackbone
+from netwright.core.image_level import LOSSES, DirectNeck, EmbedHead, PlainBackbone
 from netwright.nets.network import Builder
-from netwright.tasks.embed.task import Embedding, IdentityJudge
+from netwright.tasks.embed.task import Embedding, EmbeddingValidator
 from netwright.training.sharing import SharedWeights
 
 WEIGHTS = dict.fromkeys(LOSSES, 6) | {"center": 2, "sphereface": 15}  # the author's, where he gives one
@@ -34,13 +34,13 @@ def losses(data, steps, names):
     """Recall@1 on the validation identities, and separability: the mean and deviation over three seeds."""
     dataset, cache = prepare(data)
     task = Embedding(dataset.split("train"), dataset.classes, cache, "recall_at_1")
-    judge = IdentityJudge(dataset.split("val"), cache, "recall_at_1")
+    validator = EmbeddingValidator(dataset.split("val"), cache, "recall_at_1")
     for loss in names:
         for weight in (0, WEIGHTS[loss]):
             architecture, rows = embedder(dataset.split("train")[0].size, loss=loss, exclusive=weight), []
             for seed in range(3):
                 network = trained(task, dataset, architecture, len(task.identities), steps, seed)
-                rows.append((judge.score(network)[0], judge.tune(network)[0][0]))
+                rows.append((validator.score(network), validator.tune(network)[0][0]))
             (recall, apart), deviations = np.mean(rows, 0), np.std(rows, 0, ddof=1)
             print(
                 f"{loss:<11}{weight:3}  recall@1 {recall:.3f} +- {deviations[0]:.3f}  separability {apart:.3f}",
@@ -61,7 +61,7 @@ def measured(name):
             SharedWeights(),
         )
         weights.adopt(network)
-        optimiser, images = weights.optimiser(network, 1), torch.randn(128, 3, 28, 28)
+        optimiser, images = weights.optimiser(network), torch.randn(128, 3, 28, 28)
 
         def call():
             optimiser.step(network.head.identities(network(images)[0], torch.randint(100_000, (128,))), 1e-3)

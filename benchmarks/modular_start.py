@@ -34,7 +34,7 @@ def main():
             architecture = guess.replace(backbone=guess.backbone.replace(code=CODE, **changes))
             for seed in range(args.seeds):
                 network, seconds = fixed.train(dataset, task, architecture, steps=args.steps, batch=2, seed=seed)
-                (score,) = task.judge(dataset.split("val")).score(network)
+                (score,) = task.validator(dataset.split("val")).score(network)
                 print(f"{name}, seed {seed}: validation AP {score:.3f} after {seconds:.0f} s", flush=True)
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from netwright.tasks.graphs import deployed
 
 from netwright.core.decisions import at_random
 from netwright.core.images import PADDING
@@ -22,16 +23,15 @@ from netwright.data.statistics import Statistics
 from netwright.deploy import profile
 from netwright.deploy.export import export_onnx, portable
 from netwright.deploy.features import features
-from netwright.deploy.timing import Stopwatch
+from netwright.deploy.timing import LatencyMeter
 from netwright.nets.network import Builder, count_macs, count_params
 from netwright.runtime.session import open_graph
 from netwright.spaces.auto import AutoSpace
 from netwright.spaces.auto_deeplab import AutoDeepLabSpace
+from netwright.spaces.auto_image_level import AutoImageLevelSpace
 from netwright.spaces.auto_segment import AutoSegmentSpace
-from netwright.spaces.auto_whole import AutoWholeSpace
 from netwright.spaces.sm_nas import SmNasSpace
 from netwright.spaces.spinenet import SpineNetSpace
-from netwright.tasks.graphs import deployed
 
 MOST_MACS, MOST_PARAMS = 3e9, 8e6  # a slow target must get through the bundle too
 
@@ -41,15 +41,15 @@ def spaces(rng):
     side, small = rng.choice((200, 320, 640, 1024)), rng.uniform(0.03, 0.15)
     data = Statistics(rng.choice((1, 1.33, 1.78)), side, small, 3 * small, 4 * small, 20, side, (1, 1, 1))
     thumbnails = Statistics(1, rng.choice((28, 32, 64, 224)), 1, 1, 1, 1, 224, (1, 1, 1))
-    capacity = rng.choice((1000, 4500, 20_000, 60_000))
-    detectors, segmenters = AutoSpace(data, capacity), AutoSegmentSpace(data, capacity)
+    step_budget = rng.choice((1000, 4500, 20_000, 60_000))
+    detectors, segmenters = AutoSpace(data, step_budget), AutoSegmentSpace(data, step_budget)
     return [
         *[detectors] * 4,
         *[segmenters] * 2,
-        *[AutoWholeSpace(thumbnails, capacity)] * 2,
-        SmNasSpace(data, capacity),
-        SpineNetSpace(rng.choice((detectors, segmenters)), capacity),
-        AutoDeepLabSpace(data, capacity),
+        *[AutoImageLevelSpace(thumbnails, step_budget)] * 2,
+        SmNasSpace(data, step_budget),
+        SpineNetSpace(rng.choice((detectors, segmenters)), step_budget),
+        AutoDeepLabSpace(data, step_budget),
     ]
 
 
@@ -97,15 +97,15 @@ def check(file, count):
     with tarfile.open(Path(profile.__file__).with_name(profile.BUNDLE)) as tar:
         probes = {entry["digest"] for entry in json.load(tar.extractfile(tar.next()))}
     runtime = "openvino" if "OpenVINO" in known.machine.runtime else "onnxruntime"
-    stopwatch, rows = Stopwatch(), []
+    meter, rows = LatencyMeter(), []
     for architecture, graph in itertools.islice((each for each in drawn(1) if each[0].digest not in probes), count):
         image = np.full((1, *architecture.size[::-1], 3), PADDING, np.uint8)
         call = functools.partial(open_graph(graph, known.machine.threads, runtime), image)
-        rows.append((architecture, stopwatch.measure_ms([call], 9) / stopwatch.usual_ms, known.predict(graph)))
-    stopwatch.recalibrate()
+        rows.append((architecture, meter.measure_ms([call], 9) / meter.usual_ms, known.predict(graph)))
+    meter.recalibrate()
     errors = []
     for architecture, ratio, predicted in rows:
-        errors.append(abs(predicted / (ms := ratio * stopwatch.usual_ms) - 1))
+        errors.append(abs(predicted / (ms := ratio * meter.usual_ms) - 1))
         print(f"{ms:7.2f} ms, predicted {predicted:7.2f}  {architecture.summary[:90]}")
     print(f"{count} unseen: median error {np.median(errors):.1%}, 90th percentile {np.quantile(errors, 0.9):.1%}")
 

@@ -19,18 +19,18 @@ from netwright.data.augment import Flips
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
 from netwright.data.synthetic import write_shelves
-from netwright.engine.clock import Clock
-from netwright.engine.kit import Kit
-from netwright.engine.plan import Plan
-from netwright.engine.workshop import Workshop
+from netwright.engine.budget import Budget
+from netwright.engine.executors.spec import TrainingSpec
+from netwright.engine.policy import SearchPolicy
+from netwright.engine.weight_store import Workshop
 from netwright.nets.trellis.latency import Times
 from netwright.spaces.auto import AutoSpace
 from netwright.spaces.auto_deeplab import AutoDeepLabSpace
-from netwright.spaces.base import PAPER_CAPACITY
+from netwright.spaces.base import PAPER_STEP_BUDGET
 from netwright.spaces.sm_nas import SmNasSpace
 from netwright.spaces.spinenet import SpineNetSpace
 from netwright.training import machine
-from netwright.training.trainer import Schedule
+from netwright.training.trainer import LRSchedule
 
 COCO, CITYSCAPES, DRAWS = 118_287, 2975, 5  # training images; and candidates timed for each stage
 DEVICE = machine.pick_device("auto")
@@ -38,12 +38,12 @@ ON_GPU = DEVICE.type == "cuda"
 
 
 def workshop(dataset, space, statistics):
-    seconds = PAPER_CAPACITY / machine.steps_per_second(DEVICE)
-    plan = Plan.of(seconds, PAPER_CAPACITY, pretrained=False, head=space.seeds()[0].head.kind)
+    seconds = PAPER_STEP_BUDGET / machine.steps_per_second(DEVICE)
+    plan = SearchPolicy.of(seconds, PAPER_STEP_BUDGET, pretrained=False, head=space.seeds()[0].head.kind)
     plan = plan if ON_GPU else replace(plan, recipe=replace(plan.recipe, batch_size=2))
-    kit = Kit(dataset, statistics, plan, 2048, "ap", "nms", {}, None, 0)
+    kit = TrainingSpec(dataset, statistics, plan, 2048, "ap", "nms", {}, None, 0)
     (cache := kit.cache(None, 8)).get(dataset.split("train"))
-    return Workshop(*kit.equip(cache, DEVICE), Clock(seconds)), cache
+    return Workshop(*kit.equip(cache, DEVICE), Budget(seconds)), cache
 
 
 def rate(step, warm_up, steps):
@@ -67,7 +67,9 @@ def project_trials(name, dataset, make):
                 )
 
                 def train(steps, each=each):
-                    shop.train({each: 1}, Schedule(time.monotonic(), time.monotonic() + 1e5, steps), 1e18, lambda: None)
+                    shop.train(
+                        {each: 1}, LRSchedule(time.monotonic(), time.monotonic() + 1e5, steps), 1e18, lambda: None
+                    )
 
                 shop.isolate(each, None)
                 rates.append(rate(train, 9, 8) * shop.learner(each).batch_size)
@@ -87,7 +89,7 @@ def project_supernet(folder):
             folder / kind / split / f"{number}.png"
         )
     dataset = read_dataset(folder)
-    space = AutoDeepLabSpace(statistics := Statistics.of(dataset.split("train")), PAPER_CAPACITY, tiles=False)
+    space = AutoDeepLabSpace(statistics := Statistics.of(dataset.split("train")), PAPER_STEP_BUDGET, tiles=False)
     (shop, cache), relaxation = workshop(dataset, space, statistics), space.relaxation
     times = Times(torch.ones(4, 7), torch.ones(4), torch.ones(4), relaxation.shape.blocks)
     with closing(cache), shop.supernet(relaxation, times) as search:
@@ -103,8 +105,10 @@ def project(out):
     write_shelves(out / "shelves", {"train": 32, "val": 4}, size=(640, 480))
     shelves = read_dataset(out / "shelves")
     with machine.prepared(min(4, torch.get_num_threads())):
-        project_trials("SM-NAS", shelves, lambda data: SmNasSpace(data, PAPER_CAPACITY, scratch=True, tiles=False))
-        project_trials("SpineNet", shelves, lambda data: SpineNetSpace(AutoSpace(data, PAPER_CAPACITY), PAPER_CAPACITY))
+        project_trials("SM-NAS", shelves, lambda data: SmNasSpace(data, PAPER_STEP_BUDGET, scratch=True, tiles=False))
+        project_trials(
+            "SpineNet", shelves, lambda data: SpineNetSpace(AutoSpace(data, PAPER_STEP_BUDGET), PAPER_STEP_BUDGET)
+        )
         project_supernet(out / "squares")
 
 

@@ -25,7 +25,10 @@ def main():
     parser.add_argument("--draws", type=int, default=50)
     args = parser.parse_args()
     entries, dataset = netwright.open_run(args.run).models, read_dataset(args.data)
-    samples, test = dataset.split("val"), {each.name: netwright.evaluate(each.path, args.data)["ap"] for each in entries}
+    samples, test = (
+        dataset.split("val"),
+        {each.name: netwright.evaluate(each.path, args.data)["ap"] for each in entries},
+    )
     found = {each: netwright.load(each.path).predict([s.path for s in samples], min_score=0) for each in entries}
     losses = []
     for rng in map(np.random.default_rng, range(args.draws)):
@@ -35,12 +38,18 @@ def main():
         points = {Point(each.latency_ms, scores[each].ap): each for each in entries}
         evidence = {
             points[point].name: SimpleNamespace(
-                merit=point.score, resamples=scores[points[point]].resampled_ap(resampling(args.images))
+                fitness=point.score, resamples=scores[points[point]].resampled_ap(resampling(args.images))
             )
             for point in front(list(points))
         }
-        losses.append([max(test.values()) - test[name] for name in (recommend(evidence, args.images)[0], [*evidence][-1])])
-    print("Points of test AP under the best model's: {:.2f} recommended, {:.2f} top scorer".format(*100 * np.mean(losses, 0)))
+        losses.append(
+            [max(test.values()) - test[name] for name in (recommend(evidence, args.images)[0], [*evidence][-1])]
+        )
+    print(
+        "Points of test AP under the best model's: {:.2f} recommended, {:.2f} top scorer".format(
+            *100 * np.mean(losses, 0)
+        )
+    )
 
 
 if __name__ == "__main__":

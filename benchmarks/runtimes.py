@@ -12,7 +12,7 @@ from pathlib import Path
 import netwright
 from netwright.api.measuring import sample_inputs
 from netwright.data.reading import read_dataset
-from netwright.deploy.timing import Stopwatch
+from netwright.deploy.timing import LatencyMeter
 from netwright.runtime.session import open_graph, timing_threads
 
 
@@ -21,7 +21,7 @@ def main():
     parser.add_argument("run", type=Path)
     parser.add_argument("data", type=Path)
     args = parser.parse_args()
-    run, dataset, stopwatch = netwright.open_run(args.run), read_dataset(args.data), Stopwatch()
+    run, dataset, meter = netwright.open_run(args.run), read_dataset(args.data), LatencyMeter()
     best = [each for each in run.models if each.precision == "float32"][-1]
     inputs, _ = sample_inputs(netwright.load(best.path), [each.path for each in dataset.split("val")], 16)
     print(best.summary)
@@ -34,11 +34,11 @@ def main():
             for runtime in ("onnxruntime", "openvino"):
                 score = netwright.evaluate(netwright.load(folder, runtime=runtime), args.data)[run.metric]
                 infer = open_graph(folder / "model.onnx", timing_threads(), runtime)
-                ms = stopwatch.measure_ms([functools.partial(infer, each) for each in inputs], 60)
-                rows.append((precision, runtime, score, ms / stopwatch.usual_ms))
-    stopwatch.recalibrate()
+                ms = meter.measure_ms([functools.partial(infer, each) for each in inputs], 60)
+                rows.append((precision, runtime, score, ms / meter.usual_ms))
+    meter.recalibrate()
     for precision, runtime, score, ratio in rows:
-        print(f"| {args.data.name} | {precision} | {runtime} | {score:.3f} | {ratio * stopwatch.usual_ms:.2f} |")
+        print(f"| {args.data.name} | {precision} | {runtime} | {score:.3f} | {ratio * meter.usual_ms:.2f} |")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from netwright.data.reading import read_dataset
 from netwright.nets.network import Builder
 from netwright.training import machine
 from netwright.training.sharing import SharedWeights
-from netwright.training.trainer import Recipe, Schedule, Trainer
+from netwright.training.trainer import LRSchedule, Recipe, Trainer
 
 NO_FLIPS, FROM_SCRATCH = Flips(), Recipe(batch_size=32, learning_rate=4e-3, backbone_rate=1, frozen_start=False)
 
@@ -23,9 +23,9 @@ def prepare(data):
 def trained(task, dataset, architecture, classes, steps, seed, *, flips=NO_FLIPS, recipe=FROM_SCRATCH, weights=None):
     with machine.prepared(torch.get_num_threads()):
         trainer = Trainer(task, dataset.split("train"), recipe, torch.device("cpu"), seed)
-        learner = trainer.enrol(Builder(classes, weights, seed).build(architecture), SharedWeights())
-        schedule = Schedule(time.monotonic(), time.monotonic() + 1e7, steps)
+        learner = trainer.register(Builder(classes, weights, seed).build(architecture), SharedWeights())
+        schedule = LRSchedule(time.monotonic(), time.monotonic() + 1e7, steps)
         trainer.train({learner: 1}, schedule, schedule.end, flips, lambda: None)
         if learner.failure:
             print(learner.failure)
-        return trainer.settle(learner, max(12, 96 // recipe.batch_size), flips)
+        return trainer.recalibrate_batch_norm(learner, max(12, 96 // recipe.batch_size), flips)

@@ -20,7 +20,7 @@ from netwright.runtime.session import usable_cores
 from netwright.spaces.auto import AutoSpace
 from netwright.training import machine
 from netwright.training.sharing import SharedWeights
-from netwright.training.trainer import Recipe, Schedule, Trainer
+from netwright.training.trainer import LRSchedule, Recipe, Trainer
 
 KINDS = {
     "convolutions": "conv",
@@ -62,11 +62,11 @@ def main():
         architecture = AutoSpace(Statistics.of(samples), 300 * machine.steps_per_second(cpu)).seeds()[0]
         trainer = Trainer(task, samples, Recipe(8, 4e-3, 0.4, frozen_start=True), cpu, 0)
         weights = {architecture.backbone.source: fetch_weights(architecture.backbone.source)}
-        learner = trainer.enrol(Builder(len(dataset.classes), weights).build(architecture), SharedWeights())
+        learner = trainer.register(Builder(len(dataset.classes), weights).build(architecture), SharedWeights())
 
         def seconds_each(steps):
             start = time.monotonic()
-            trainer.train({learner: 1}, Schedule(start, start + 1e4, steps), start + 1e4, FLIPS, lambda: None)
+            trainer.train({learner: 1}, LRSchedule(start, start + 1e4, steps), start + 1e4, FLIPS, lambda: None)
             return (time.monotonic() - start) / steps
 
         seconds_each(60)

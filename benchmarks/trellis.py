@@ -17,13 +17,14 @@ import torch
 
 import netwright
 from netwright.core.decisions import at_random
+from netwright.core.recipe import Recipe
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
 from netwright.nets.trellis.latency import Times
 from netwright.spaces.auto_deeplab import AutoDeepLabSpace
-from netwright.tasks.segment.task import Segmenting
+from netwright.tasks.segment.task import SegmentationTask
 from netwright.training import machine
 from netwright.training.bilevel import Bilevel
 
@@ -38,7 +39,7 @@ def step(data, exact):
     relaxation = AutoDeepLabSpace(statistics, CAPACITY).relaxation
     relaxation = relaxation._replace(shape=relaxation.shape._replace(exact=exact))
     times = Times(torch.ones(4, 7), torch.ones(4), torch.ones(4), relaxation.shape.blocks)
-    task = Segmenting(dataset, statistics, cache, 128)
+    task = SegmentationTask(dataset, statistics, cache, Recipe(least_crop=128))
     search = Bilevel(task, samples, len(dataset.classes), relaxation, times, torch.device("cpu"), 0)
     before, seconds = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, []
     with machine.prepared(torch.get_num_threads()):

@@ -1,7 +1,9 @@
+import importlib.util
 import ipaddress
 import os
 import socket
 import tempfile
+import time
 
 import pytest
 
@@ -14,10 +16,14 @@ if len(CORES) > 1 and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
     os.sched_setaffinity(0, own := CORES[int(worker[2:]) % 2 :: 2][:4])
     os.environ["OMP_NUM_THREADS"] = str(len(own))
 
+import fake_time
 from writers import write_blocks
 
 import netwright
+from netwright.api import searching
 from netwright.data.synthetic import write_shelves
+from netwright.deploy.export import export_onnx
+from netwright.engine import evaluator
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,6 +35,25 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("searched" if "searched" in item.fixturenames else item.path.stem))
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+        if item.get_closest_marker("openvino") and not importlib.util.find_spec("openvino"):
+            item.add_marker(pytest.mark.skip(reason="needs OpenVINO"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def fake_clock():
+    with pytest.MonkeyPatch.context() as patch:
+        fake_time.install(patch)
+        yield
+
+
+@pytest.fixture
+def real_clock(monkeypatch):
+    monkeypatch.setattr(searching, "clock", time.monotonic)
+
+
+@pytest.fixture
+def real_exporter(monkeypatch):
+    monkeypatch.setattr(evaluator, "export_onnx", export_onnx)
 
 
 @pytest.fixture
@@ -71,11 +96,14 @@ def fields(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def searched(shelves, tmp_path_factory):
+def searched(fake_clock, shelves, tmp_path_factory):
     """One real search from random weights, with all that it reported on the way."""
     progress = []
     out = tmp_path_factory.mktemp("runs") / "search"
-    return netwright.search(shelves, budget=90, out=out, pretrained=False, progress=progress.append), progress
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(evaluator, "export_onnx", export_onnx)
+        options = {"pretrained": False, "policy": {"finalists": 3, "survivors": 3, "newcomers": 2}}
+        return netwright.search(shelves, budget=60, out=out, progress=progress.append, **options), progress
 
 
 @pytest.fixture(scope="session")

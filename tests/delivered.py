@@ -1,5 +1,6 @@
 """Checks that a run of any task must pass: its report in a browser, and its exports."""
 
+import importlib.util
 import os
 import shutil
 
@@ -57,7 +58,7 @@ def check_report(run, odd_class=None):
 def check_exports(folder, out):
     model = netwright.load(folder)
     for format in ("onnx", "onnx-fp16", "openvino", "torch"):
-        if (format, model.card.suppression) == ("openvino", "em-merger"):
+        if format == "openvino" and (model.card.suppression == "em-merger" or not importlib.util.find_spec(format)):
             continue
         done = netwright.export(folder, format, out=out)
         assert done["agreement"] > 0.7

@@ -16,6 +16,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.decisions import at_random
 from netwright.core.images import letterbox, read_image
 from netwright.core.parts import CodedBackbone, FpnNeck, Proposals, RegionHead, RetinaHead, octaves
+from netwright.core.recipe import Recipe
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
@@ -31,9 +32,9 @@ from netwright.spaces.sm_nas import SmNasSpace, Structure
 from netwright.tasks.detect import targets as matching
 from netwright.tasks.detect.graph import Suppression
 from netwright.tasks.detect.guided_loss import location_targets
-from netwright.tasks.detect.task import Detection
+from netwright.tasks.detect.task import DetectionTask
 from netwright.training.sharing import SharedWeights
-from netwright.training.trainer import Recipe, Schedule, Trainer
+from netwright.training.trainer import LRSchedule, Trainer
 
 
 def random_boxes(count, seed, extent=100, most=60):
@@ -113,14 +114,14 @@ def test_guided_anchoring_s_location_targets():
 def detection(tmp_path_factory):
     folder = write_blocks(tmp_path_factory.mktemp("blocks"), {"train": 100, "val": 24}, (64, 64))
     dataset, cache = read_dataset(folder), ImageCache(128, None, folder=None, threads=1)
-    yield Detection(dataset, Statistics.of(dataset.split("train")), cache, 64), dataset
+    yield DetectionTask(dataset, Statistics.of(dataset.split("train")), cache, Recipe(least_crop=64)), dataset
     cache.close()
 
 
 def agreeing_outputs(task, network, images):
     """The exported graph's function, once it is seen to agree with torch on a batch."""
     graph = task.graph(network.cpu())
-    session = open_session(export_onnx(graph, network.architecture.size, task.output_names), 1)
+    session = open_session(export_onnx(graph, network.architecture.size, network.architecture.spec.outputs), 1)
     with torch.no_grad():
         mine = np.column_stack(graph(torch.from_numpy(images)))
     theirs = np.column_stack(session.run(None, {"images": images}))
@@ -148,14 +149,14 @@ def test_each_head_learns_and_exports(detection, head, device):
     (task, dataset), backbone = detection, CodedBackbone(code="basicblock_16_1-21")
     architecture = Architecture(size=(64, 64), backbone=backbone, neck=FpnNeck(levels=(8, 16), width=16), head=head)
     trainer = Trainer(task, dataset.split("train"), Recipe(4, 8e-3, 1.0, False), torch.device(device), 0)
-    learner, now = trainer.enrol(Builder(2).build(architecture), SharedWeights()), time.monotonic()
-    trainer.train({learner: 1}, Schedule(now, now + 1e9, 120), math.inf, Flips(True), lambda: None)
+    learner, now = trainer.register(Builder(2).build(architecture), SharedWeights()), time.monotonic()
+    trainer.train({learner: 1}, LRSchedule(now, now + 1e9, 120), math.inf, Flips(True), lambda: None)
     assert learner.steps == 120
-    network = trainer.settle(learner, 8, Flips())
+    network = trainer.recalibrate_batch_norm(learner, 8, Flips())
     images = np.stack([letterbox(read_image(each.path), (64, 64))[0] for each in dataset.split("val")[:3]])
-    scores = task.judge(dataset.split("val")).scores(agreeing_outputs(task, network, images), architecture)
+    scores = task.validator(dataset.split("val")).scores(agreeing_outputs(task, network, images), architecture)
     assert scores.summary(0.5)["ap50"] > 0.8
-    (merged,) = task.judge(dataset.split("val")).compare(network, [Suppression("em-merger")])
+    (merged,) = task.validator(dataset.split("val")).compare(network, [Suppression("em-merger")])
     assert merged.summary(0.5)["ap50"] > 0.8
 
 
@@ -176,7 +177,7 @@ def test_every_head_trains_and_exports_under_a_drawn_backbone_and_neck(detection
     for targets in (batch[1], targets_of([], [], classes=2)):
         network.zero_grad()
         with torch.autocast("cpu", enabled=choice in (0, 2, 6)):
-            loss = task.loss(network, batch[0], targets)
+            loss = sum(task.losses(network, batch[0], targets).values())
         loss.backward()
         assert all(each.grad is not None and each.grad.isfinite().all() for each in network.parameters())
     if architecture.head.kind == "retina":

@@ -13,6 +13,7 @@ from test_training import DEVICES
 import netwright
 from netwright.core.decisions import at_random
 from netwright.core.parts import TrellisBackbone
+from netwright.core.recipe import Recipe
 from netwright.core.trellis import OPERATORS, STRIDES, Shape, decode_cell, decode_path, edges, paths
 from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
@@ -26,9 +27,9 @@ from netwright.nets.trellis.operators import operator
 from netwright.nets.trellis.supernet import Choices, SuperTrellis
 from netwright.runtime.session import open_session
 from netwright.spaces.auto_deeplab import FOUND_CELL, FOUND_PATH, AutoDeepLabSpace
-from netwright.spaces.base import PAPER_CAPACITY
+from netwright.spaces.base import PAPER_STEP_BUDGET
 from netwright.spaces.presets import PRESETS
-from netwright.tasks.segment.task import SegmenterGraph, Segmenting
+from netwright.tasks.segment.task import SegmentationTask, SegmenterGraph
 from netwright.training.bilevel import Bilevel
 from netwright.training.packing import pack, unpack
 
@@ -170,7 +171,15 @@ def test_each_optimiser_leaves_the_other_s_parameters_alone(fields, exact, devic
     statistics = Statistics.of(samples)
     relaxation = AutoDeepLabSpace(statistics, 100).relaxation
     relaxation = relaxation._replace(shape=Shape(4, 2, 2, 8, skips=True, exact=exact), prices=(100.0,))
-    search = Bilevel(Segmenting(dataset, statistics, cache, 64), samples, 3, relaxation, TIMES, torch.device(device), 0)
+    search = Bilevel(
+        SegmentationTask(dataset, statistics, cache, Recipe(least_crop=64)),
+        samples,
+        3,
+        relaxation,
+        TIMES,
+        torch.device(device),
+        0,
+    )
     assert not set(search.halves[0]) & set(search.halves[1])
 
     def changes(step):
@@ -230,7 +239,7 @@ def test_sampled_networks_and_named_paths_run_at_odd_sizes_and_export(seed):
 
 
 def test_a_large_budget_gets_the_paper_s_search():
-    space = AutoDeepLabSpace(STREETS, PAPER_CAPACITY)
+    space = AutoDeepLabSpace(STREETS, PAPER_STEP_BUDGET)
     shape, view, _, rate, batch = space.relaxation
     assert (shape, view.size, view.tiling.zoom, rate, batch) == (Shape(), (321, 321), 0.5, 0.003, 2)
     assert space.build(FOUND_CELL, FOUND_PATH, 2).replace(size=(2049, 1025)) == PRESETS["auto-deeplab-s"]
@@ -261,7 +270,7 @@ def test_a_supernet_s_state_holds_its_weights_choices_and_optimisers(fields):
     dataset, cache = read_dataset(fields), ImageCache(100, None, folder=None, threads=1)
     samples, statistics = dataset.split("train"), Statistics.of(dataset.split("train"))
     relaxation = AutoDeepLabSpace(statistics, 100).relaxation._replace(shape=Shape(4, 2, 2, 8), prices=(1.0,))
-    task = Segmenting(dataset, statistics, cache, 64)
+    task = SegmentationTask(dataset, statistics, cache, Recipe(least_crop=64))
     first, second = (Bilevel(task, samples, 3, relaxation, TIMES, torch.device("cpu"), seed) for seed in (0, 1))
     first.step(0.5, Flips(), warming_up=False)
     second.load(unpack(pack(first.state())))

@@ -1,11 +1,11 @@
 import json
-import os
 import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
+from commands import cli, refusal
 from PIL import Image
 from rich.console import Console
 from rich.live import Live
@@ -16,28 +16,14 @@ from netwright.cli.progress import _Display
 from netwright.core.units import parse_duration
 from netwright.spaces.presets import PRESETS
 
-COMMAND = [sys.executable, "-m", "netwright"]
-
-
-def cli(*arguments, code=0, **options):
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
-    assert done.returncode == code, done.stderr
-    return done
-
-
-def refusal(*arguments, **options):
-    done = cli(*arguments, code=2, **options)
-    (message,) = [line for line in done.stderr.splitlines() if not line.startswith("[")]
-    assert not done.stdout
-    return message
-
 
 def snapshot(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def test_demo_prints_commands_that_work(tmp_path):
-    done = cli("demo", "--no-pretrained", "--budget", "25s", cwd=tmp_path)
+    command = sys.executable, "-m", "netwright", "demo", "--no-pretrained", "--budget", "25s"  # on the real clock
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
     assert "promoted" in done.stderr
     assert "\x1b" not in done.stderr
     assert netwright.open_run(tmp_path / "runs/demo").recommended.name in done.stdout
@@ -59,7 +45,7 @@ def test_train_takes_what_describe_prints(run, shelves, tmp_path):
         "--size",
         "100x70",
         "--budget",
-        "25s",
+        "14s",
         "--no-pretrained",
         "--out",
         tmp_path / "run",
@@ -166,8 +152,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(run, shelves, tmp_path):
 
 
 def test_a_failed_download_names_the_way_out(shelves, tmp_path):
-    environment = os.environ | {"HF_HUB_CACHE": str(tmp_path / "cache")}
-    assert "--no-pretrained" in refusal("search", shelves, "--out", tmp_path / "run", env=environment)
+    assert "--no-pretrained" in refusal("search", shelves, "--out", tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 

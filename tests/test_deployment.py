@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import create_autospec
 
 import av
@@ -13,9 +14,9 @@ import numpy as np
 import pytest
 import torch
 import typer
+from commands import cli, refusal
 from delivered import check_exports, check_report
 from PIL import Image
-from test_cli import cli, refusal
 from test_metrics import CLASSES, found, sample
 from writers import examples
 
@@ -23,6 +24,7 @@ import netwright
 from netwright.api import exporting
 from netwright.cli.main import app
 from netwright.deploy import profile
+from netwright.deploy.exporters import EXPORTERS
 from netwright.deploy.features import features
 from netwright.nets import suppression
 from netwright.nets.network import Builder
@@ -90,12 +92,15 @@ def test_a_resample_scores_as_its_images_repeated_do(seed):
         assert miou == pytest.approx(confusion(drawn).summary()["miou"])
 
 
-def test_the_recommended_model_is_the_fastest_that_cannot_be_told_from_the_best():
+def test_a_faster_model_is_recommended_only_if_it_is_shown_to_be_nearly_as_good():
     rng = np.random.default_rng(0)
     luck = rng.normal(0, 0.1, 200)  # shared by all, so it hides no difference
-    close, sure = 0.79 + luck + rng.normal(0, 0.02, 200), 0.795 + luck
-    assert recommend("abcd", [0.5 + luck, close, sure, 0.8 + luck])[0] == "b"
-    assert recommend("acd", [0.5 + luck, sure, 0.8 + luck])[0] == "d"
+
+    def model(score, doubt=0):
+        return SimpleNamespace(merit=score, resamples=score + luck + rng.normal(0, doubt, 200))
+
+    front = {"poor": model(0.5), "unsure": model(0.79, 0.02), "close": model(0.795), "best": model(0.8)}
+    assert [recommend(front, images)[0] for images in (15, 1000)] == ["best", "close"]
 
 
 def test_int8_versions_are_trials_of_their_own(run):
@@ -106,6 +111,17 @@ def test_int8_versions_are_trials_of_their_own(run):
         assert quantised == (entry.precision == "int8") == (netwright.load(entry.path).card.latency.precision == "int8")
 
 
+@pytest.mark.openvino
+def test_openvino_scores_as_onnx_runtime_does(run, shelves):
+    best = [each for each in run.models if each.precision == "float32"][-1].path
+    if netwright.load(best).card.suppression != "nms":
+        pytest.skip("the search chose EM-Merger")
+    scores = [
+        netwright.evaluate(netwright.load(best, runtime=each), shelves)["ap"] for each in ("onnxruntime", "openvino")
+    ]
+    assert scores[1] == pytest.approx(scores[0], abs=2e-3)
+
+
 def test_a_detector_s_exports(run, shelves, tmp_path, monkeypatch):
     best = [each for each in run.models if each.precision == "float32"][-1]
     check_exports(best.path, tmp_path)
@@ -113,7 +129,8 @@ def test_a_detector_s_exports(run, shelves, tmp_path, monkeypatch):
     cli("export", best.path, "--format", "onnx-int8", "--images", shelves / "train", "--out", int8 / "model.onnx")
     assert netwright.evaluate(int8, shelves, split="val")["ap"] > best.score - 0.08
     infer = open_graph(best.path / "model.onnx", 1)
-    monkeypatch.setattr(exporting, "_convert", lambda *_: ([b""], lambda x: [each[:0] for each in infer(x)]))
+    blind = EXPORTERS["onnx"]._replace(convert=lambda _: ([b""], lambda x: [each[:0] for each in infer(x)]))
+    monkeypatch.setitem(EXPORTERS, "onnx", blind)
     with pytest.raises(netwright.NetwrightError, match="Nothing was written"):
         netwright.export(best.path, "onnx", out=tmp_path / "wrong.onnx")
     assert not (tmp_path / "wrong.onnx").exists()
@@ -130,13 +147,7 @@ def test_either_suppression_is_exported_rightly_or_refused(run, shelves, tmp_pat
     (folder / "model.onnx").write_bytes(exporting._float_graph(folder, card))
     for format in ("onnx-fp16", "torch"):
         assert netwright.export(folder, format, out=tmp_path, images=images)["agreement"] > 0.95
-    if method == "nms":
-        scores = [
-            netwright.evaluate(netwright.load(folder, runtime=each), shelves)["ap"]
-            for each in ("onnxruntime", "openvino")
-        ]
-        assert scores[1] == pytest.approx(scores[0], abs=2e-3)
-    else:
+    if method == "em-merger":
         with pytest.raises(netwright.InputError, match="EM-Merger"):
             netwright.load(folder, runtime="openvino")
 
@@ -250,6 +261,7 @@ def test_a_search_for_a_target_keeps_to_its_predictions(fields, tmp_path):
     assert "Predicted latency" in (run.path / "report.html").read_text()
 
 
+@pytest.mark.openvino
 def test_a_search_times_with_openvino(fields, tmp_path):
     run = netwright.train(
         fields, arch="mobilenetv3", size="64", budget=12, out=tmp_path / "run", runtime="openvino", pretrained=False

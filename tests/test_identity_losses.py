@@ -10,7 +10,7 @@ from torch.nn import functional
 from writers import examples
 
 from netwright import IdentityLoss, exclusive_regularization, separability
-from netwright.core.whole import LOSSES
+from netwright.core.image_level import LOSSES
 from netwright.nets.identity_loss import annealing
 from netwright.tasks.embed import metrics
 

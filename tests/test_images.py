@@ -6,7 +6,6 @@ import pytest
 from PIL import Image
 from writers import notes, random_set, write_yolo
 
-from netwright import InputError
 from netwright.core.images import letterbox, read_coarsely, read_image
 from netwright.data import cache
 from netwright.data.reading import read_dataset

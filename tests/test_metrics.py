@@ -112,8 +112,8 @@ def test_counting_takes_the_threshold_at_which_misses_and_false_alarms_cancel():
     scores = Truth([sample(boxes[:4], [0] * 4)], CLASSES, 300).score([found(boxes[2:], [0.9, 0.8, 0.3, 0.2], [0] * 4)])
     accurate, counting = Objective("ap", 4), Objective("count_mae", 4)
     assert counting.threshold(scores) < 0.2 < 0.3 < accurate.threshold(scores)
-    assert counting.merit(scores) == 1
-    assert counting.reported(counting.merit(scores, floor=0.5)) == pytest.approx(2)
+    assert counting.fitness(scores) == 1
+    assert counting.reported(counting.fitness(scores, floor=0.5)) == pytest.approx(2)
 
 
 @pytest.mark.parametrize(("objects", "cap"), [(3, 300), (240, 300), (241, 400), (2000, 2500)])

@@ -17,7 +17,6 @@ from netwright.nets.boxes import iou
 from netwright.nets.dense_head import cell_table, decode_boxes
 from netwright.nets.families import FAMILIES
 from netwright.nets.network import Builder, count_macs
-from netwright.runtime.detections import OUTPUTS
 from netwright.runtime.session import open_session
 from netwright.spaces.auto import AutoSpace
 from netwright.spaces.presets import PRESETS
@@ -57,7 +56,7 @@ def test_every_parameter_of_a_sampled_network_gets_a_gradient(seed):
     network = BUILDER.build(architecture).train()
     boxes = torch.tensor([[4.0, 6, 30, 40], [60, 10, 61, 11], [0, 0, 80, 48]])[: seed % 4]  # sometimes none
     targets = targets_of(boxes, [0, 0, 1][: len(boxes)], classes=3, size=(80, 48))
-    loss = dense_loss(network(torch.randn(2, 3, 48, 80)), targets, architecture.neck.levels)
+    loss = sum(dense_loss(network(torch.randn(2, 3, 48, 80)), targets, architecture.neck.levels).values())
     loss.backward()
     assert loss > 0
     assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in network.parameters())
@@ -78,7 +77,9 @@ def test_the_export_agrees_with_torch_on_a_batch(seed):
         for _ in range(30):  # real BatchNorm statistics, so that scores differ between cells
             graph.train()(images)
         expected = graph.eval()(images)
-    outputs = open_session(export_onnx(graph, architecture.size, OUTPUTS), 1).run(None, {"images": images.numpy()})
+    outputs = open_session(export_onnx(graph, architecture.size, architecture.spec.outputs), 1).run(
+        None, {"images": images.numpy()}
+    )
     assert set(outputs[3]) == {0, 1, 2}
     mine, theirs = (np.column_stack(each) for each in (expected, outputs))
     assert mine.shape == theirs.shape
@@ -116,7 +117,7 @@ def test_boxes_decode_to_the_expected_distance():
 
 def test_a_crowd_is_neither_target_nor_background():
     outputs = torch.zeros(2, 1 + 4 * 16, 4, 8, requires_grad=True)
-    dense_loss([outputs], targets_of([], [], ignored=[[0, 0, 32, 32, 1]], size=(64, 32)), (8,)).backward()
+    sum(dense_loss([outputs], targets_of([], [], ignored=[[0, 0, 32, 32, 1]], size=(64, 32)), (8,)).values()).backward()
     pushed = outputs.grad[:, 0] > 0
     assert pushed[0].all()
     assert pushed[1, :, 4:].all()

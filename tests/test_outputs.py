@@ -49,7 +49,7 @@ def test_counts_and_coco_results(run, shelves, tmp_path):
 
 
 def test_names_that_look_like_formulas_stay_text():
-    text = tables.counts_csv([("=cmd|a,b.png", {"@sum": 1})], ["@sum"])
+    text = tables.results_csv([("=cmd|a,b.png", [("count", 1), ("@sum", 1)])])
     assert list(csv.reader(io.StringIO(text))) == [["image", "count", "'@sum"], ["'=cmd|a,b.png", "1", "1"]]
 
 

@@ -12,8 +12,8 @@ import pytest
 from writers import examples
 
 import netwright
-from netwright.api.spaces import Request
 from netwright.core.pareto import Point, hypervolume
+from netwright.spaces.registry import SpaceOptions
 from netwright.strategies.base import Result
 from netwright.strategies.regression import distances, predict
 from netwright.strategies.surrogate import Surrogate
@@ -121,7 +121,7 @@ def test_regression_recovers_additive_effects():
 def test_auto_follows_the_trials():
     def picked(space, trials):
         domain = type("Domain", (), {"precedes": None})()
-        return type(Request(space).make_strategy(domain, trials, 0)).__name__
+        return type(SpaceOptions(space).make_strategy(domain, trials, 0)).__name__
 
     assert [picked("spinenet", n) for n in (3, 30, 14_000)] == ["Evolution", "Surrogate", "Controller"]
     assert [picked("auto", n) for n in (20, 200)] == ["Evolution", "Surrogate"]

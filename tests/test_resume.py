@@ -9,6 +9,7 @@ import signal
 import threading
 from unittest.mock import Mock
 
+import fake_time
 import kills
 import pytest
 import torch
@@ -18,18 +19,25 @@ from test_training import SMALL, WIDE
 from writers import edit, write_blocks
 
 import netwright
-from netwright.engine import assembly
-from netwright.engine.advisor import Advisor
+from netwright.engine import evaluator
+from netwright.engine.budget import Budget
 from netwright.engine.checkpoint import Checkpoint
-from netwright.engine.clock import Clock
-from netwright.engine.ledger import Ledger
-from netwright.engine.position import Position
-from netwright.engine.workshop import Index, Workshop
+from netwright.engine.state import SearchState
+from netwright.engine.strategy_log import LoggedStrategy
+from netwright.engine.trial_log import TrialLog
+from netwright.engine.weight_store import CheckpointIndex, WeightStore
 from netwright.nets.network import Builder
 from netwright.runs.store import Store
 from netwright.runtime.card import Latency
 from netwright.strategies.choice import make_strategy
 from netwright.training.sharing import SharedWeights
+
+
+@pytest.fixture(scope="module", autouse=True)
+def commands_on_the_fake_clock():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kills, "PROGRAM", [fake_time.__file__])
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +49,7 @@ def blocks(tmp_path_factory):
 def stopped(blocks, tmp_path_factory):
     """A run that got SIGTERM after its first round. Meanwhile it refused a second writer, and was reported on."""
     run = tmp_path_factory.mktemp("stopped") / "run"
-    with kills.command("search", blocks, "--no-pretrained", "--budget", "36s", "--out", run) as process:
+    with kills.command("search", blocks, "--no-pretrained", "--budget", "24s", "--out", run) as process:
         next(line for line in process.stderr if "promoted" in line)
         with pytest.raises(netwright.InputError, match="being written by another process"):
             netwright.resume(run)
@@ -55,7 +63,7 @@ def stopped(blocks, tmp_path_factory):
 @pytest.mark.parametrize(("space", "seed"), [("auto", 1), ("sm-nas", 2), ("auto-deeplab", 7)])
 def test_a_run_survives_kills_at_random_moments(blocks, fields, tmp_path, space, seed):
     data, options = fields if space == "auto-deeplab" else blocks, ("--no-pretrained", "--space", space)
-    assert kills.survive(data, tmp_path / "run", 36, options, 2, random.Random(seed))
+    assert kills.survive(data, tmp_path / "run", 20, options, 2, random.Random(seed), speed=1.5)
 
 
 def test_a_signal_delivers_the_best_so_far_and_ends_no_trial(stopped, blocks):
@@ -75,8 +83,8 @@ def test_a_moved_run_goes_on_through_a_full_disk_other_hardware_and_more_budget(
             netwright.resume(run, data=data, budget=5)
     assert not list(run.rglob("*.partial"))
 
-    describe = assembly.describe_machine
-    monkeypatch.setattr(assembly, "describe_machine", lambda *how: describe(*how).replace(hardware="another"))
+    describe = evaluator.describe_machine
+    monkeypatch.setattr(evaluator, "describe_machine", lambda *how: describe(*how).replace(hardware="another"))
     first = netwright.resume(run, progress=lambda each: said.append(each.message or ""))
     kills.check(first, [before], [])
     assert any("timing the candidates again on another" in message for message in said)
@@ -120,7 +128,7 @@ def test_a_checkpoint_cannot_run_code_or_lead_outside(stopped, tmp_path):
     with pytest.raises(netwright.InputError, match="not a safetensors file"):
         netwright.resume(run)
     assert not (tmp_path / "ran").exists()
-    (store := Store(run)).set_facts(weights=store.value("weights", Index).replace(pools=("../../secret",)))
+    (store := Store(run)).set_facts(weights=store.value("weights", CheckpointIndex).replace(pools=("../../secret",)))
     store.commit()
     with pytest.raises(netwright.InputError, match="not a file within"):
         netwright.resume(run)
@@ -135,7 +143,7 @@ def test_training_from_a_checkpoint_equals_training_on(tmp_path):
     def steps(weights, batches):
         network = Builder(2).build(SMALL).to(memory_format=torch.channels_last)
         weights.adopt(network)
-        optimiser = weights.optimiser(network, 1.0)
+        optimiser = weights.optimiser(network)
         for x in batches:
             optimiser.update(optimiser.gradients(sum(out.square().mean() for out in network(x))), 1e-2)
 
@@ -153,20 +161,21 @@ def test_training_from_a_checkpoint_equals_training_on(tmp_path):
 @pytest.mark.parametrize("name", ["evolution", "surrogate", "controller", "random"])
 def test_a_restored_strategy_proposes_what_it_would_have(tmp_path, name):
     def take_up():
-        position = Position(budget=1, start=0, flips=None, machine=Latency(ms=1, hardware="", runtime="", threads=1))
-        workshop = Workshop(Mock(reported=float), None, Mock(steps=0), Clock(1))
-        ledger = Ledger(Store(tmp_path), position, workshop, Clock(1), lambda _: None, None, threading.Event())
-        return ledger, Advisor(lambda _: make_strategy(name, SPACE, 0), SPACE, ledger)
+        weights = WeightStore(Mock(steps=0, task=Mock(reported=float)), None, Budget(1), None)
+        log = TrialLog(Store(tmp_path), weights, lambda _: None, None, threading.Event())
+        return log, LoggedStrategy(lambda _: make_strategy(name, SPACE, 0), SPACE, log)
 
-    Store(tmp_path).create()
-    (ledger, advisor), rng, proposal = take_up(), random.Random(0), (SEED, None)
+    machine = Latency(ms=1, hardware="", runtime="", threads=1)
+    (store := Store(tmp_path)).set_facts(position=SearchState(budget=1, start=0, flips=None, machine=machine))
+    store.create()
+    (log, strategy), rng, proposal = take_up(), random.Random(0), (SEED, None)
     for _ in range(6):
-        candidate = ledger.open(*proposal)
+        candidate = log.open(*proposal)
         candidate.latency_ms, candidate.score = 1 + rng.random(), rng.random()
-        advisor.objection(candidate, candidate.latency_ms)
-        advisor.tell([(candidate, candidate.latency_ms, True)])
-        ledger.record(candidate, "promoted", "for the test")
-        proposal = advisor.ask("modules")
-    ledger.save()
+        strategy.objection(candidate, candidate.latency_ms)
+        strategy.tell([(candidate, candidate.latency_ms, True)])
+        log.record(candidate, "promoted", "for the test")
+        proposal = strategy.ask("modules")
+    log.save()
     restored = take_up()[1]
-    assert [restored.ask("modules") for _ in range(3)] == [advisor.ask("modules") for _ in range(3)]
+    assert [restored.ask("modules") for _ in range(3)] == [strategy.ask("modules") for _ in range(3)]

@@ -14,13 +14,14 @@ from safetensors.torch import load_file
 from writers import edit_json
 
 import netwright
+from netwright.core.recipe import Recipe
 from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
-from netwright.engine import lab
+from netwright.engine import evaluator
 from netwright.nets.network import Builder
 from netwright.tasks.detect.graph import Suppression
-from netwright.tasks.detect.task import Detection
+from netwright.tasks.detect.task import DetectionTask
 
 
 def test_the_run_folder(run):
@@ -36,6 +37,7 @@ def test_the_run_folder(run):
             "model.onnx",
             "model.json",
             "model.safetensors",
+            "training.json",
         }
     assert {file.name for file in run.path.iterdir()} - {".lock", "checkpoint"} == {
         "front.json",
@@ -70,14 +72,14 @@ def test_it_learns_and_eval_repeats_the_recorded_scores(run, shelves):
 
 def test_the_onnx_file_scores_as_the_saved_torch_weights_do(run, shelves):
     dataset, cache = read_dataset(shelves), ImageCache(1000, None, folder=None, threads=1)
-    task = Detection(dataset, Statistics.of(dataset.split("train")), cache, 128)
+    task = DetectionTask(dataset, Statistics.of(dataset.split("train")), cache, Recipe(least_crop=128))
     for model in (each for each in run.models if each.precision == "float32"):
         architecture = netwright.load(model.path).card.architecture
         network = Builder(3).build(architecture)
         network.load_state_dict(load_file(model.path / "model.safetensors"))
         chosen = netwright.load(model.path).card.thresholds
         suppression = Suppression(chosen.suppression, chosen.nms_iou, chosen.graph_score)
-        (scores,) = task.judge(dataset.split("test")).compare(network, [suppression])
+        (scores,) = task.validator(dataset.split("test")).compare(network, [suppression])
         assert scores.ap == pytest.approx(netwright.evaluate(model.path, shelves)["ap"], abs=0.002)
     cache.close()
 
@@ -137,15 +139,15 @@ def test_an_impossible_latency_limit_is_refused_with_one_that_holds(shelves, tmp
 
 
 def test_the_test_split_is_never_decoded_and_a_failure_costs_one_trial(shelves, tmp_path, monkeypatch):
-    seen, exports, export, get = set(), [], lab.export_onnx, ImageCache.get
+    seen, exports, export, get = set(), [], evaluator.trace_onnx, ImageCache.get
 
     def fail_once(*arguments):
         exports.append(arguments)
-        if len(exports) == 4:  # the first after those of the first guesses
+        if len(exports) == 4:  # the first after those of the seed architectures
             raise RuntimeError("out of luck")
         return export(*arguments)
 
-    monkeypatch.setattr(lab, "export_onnx", fail_once)
+    monkeypatch.setattr(evaluator, "trace_onnx", fail_once)
     monkeypatch.setattr(
         ImageCache, "get", lambda self, samples: seen.update(s.path.parent.name for s in samples) or get(self, samples)
     )
@@ -156,6 +158,6 @@ def test_the_test_split_is_never_decoded_and_a_failure_costs_one_trial(shelves, 
 
 
 def test_when_every_candidate_diverges_the_run_says_so(shelves, tmp_path, monkeypatch):
-    monkeypatch.setattr(Detection, "loss", lambda self, network, x, _: network(x)[0].sum() * torch.nan)
+    monkeypatch.setattr(DetectionTask, "losses", lambda self, network, x, *_: {"nan": network(x)[0].sum() * torch.nan})
     with pytest.raises(netwright.NetwrightError, match="diverged"):
         netwright.search(shelves, out=tmp_path / "run", budget=60, pretrained=False)

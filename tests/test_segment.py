@@ -26,7 +26,7 @@ from netwright.runtime.session import open_graph
 from netwright.runtime.tiles import Layout
 from netwright.spaces.auto_segment import AutoSegmentSpace
 from netwright.spaces.presets import PRESETS, for_task
-from netwright.tasks.segment.loss import segment_loss
+from netwright.tasks.segment.loss import segment_losses
 from netwright.tasks.segment.metrics import Confusion
 from netwright.tasks.segment.task import SegmenterGraph
 
@@ -52,10 +52,10 @@ def test_the_loss_equals_its_formula_and_ignores_the_unlabelled():
     labels[0, :2] = 255
     p, y = logits.softmax(1).permute(0, 2, 3, 1)[labels < 255], functional.one_hot(labels[labels < 255], 4)
     dice = (1 - 2 * (p * y).sum(0) / (p.sum(0) + y.sum(0) + 1))[:3].mean()
-    loss = segment_loss(logits, labels, weights)
+    loss = sum(segment_losses(logits, labels, weights).values())
     torch.testing.assert_close(loss, functional.cross_entropy(logits, labels, weights, ignore_index=255) + dice)
     assert not torch.autograd.grad(loss, logits)[0][0, :, :2].any()
-    assert segment_loss(logits, torch.full_like(labels, 255), weights) == 0
+    assert sum(segment_losses(logits, torch.full_like(labels, 255), weights).values()) == 0
 
 
 def test_iou_equals_a_count_by_hand_with_classes_matched_by_name():
@@ -164,7 +164,7 @@ def test_a_preset_takes_the_task_s_head(preset):
         ({"space": "sm-nas", "task": "segment"}, "is for the task detect"),
         ({"metric": "ap"}, "Choose from: miou"),
         ({"strategy": "differentiable"}, "belongs to --space auto-deeplab"),
-        ({"suppression": "nms"}, "is for detection"),
+        ({"suppression": "nms"}, "is for detectors"),
     ],
 )
 def test_options_for_another_task_are_refused(fields, tmp_path, options, message):

@@ -12,15 +12,15 @@ from netwright.core.architecture import Architecture
 from netwright.core.decisions import at_random
 from netwright.core.pareto import Point, ranks
 from netwright.data.statistics import Statistics
-from netwright.engine import assembly, lab, workshop
-from netwright.engine.lab import Finished
-from netwright.spaces.base import PAPER_CAPACITY
+from netwright.engine import weight_store
+from netwright.engine.evaluator import Evaluator, ExportedModel
+from netwright.spaces.base import PAPER_STEP_BUDGET
 from netwright.spaces.sm_nas import SmNasSpace, Structure
 from netwright.strategies.base import Result
 from netwright.strategies.pruning import OrderCheck, PartialOrderPruning
 from netwright.tasks.assessment import Assessment
 
-SMALL, PAPER = SmNasSpace(CELLS, 9000), SmNasSpace(CELLS, PAPER_CAPACITY)
+SMALL, PAPER = SmNasSpace(CELLS, 9000), SmNasSpace(CELLS, PAPER_STEP_BUDGET)
 SEED = SMALL.seeds()[0]
 
 
@@ -89,45 +89,44 @@ def made_up_score(a):
     return a.size[0] / 400 * (a.backbone.kind == "coded")
 
 
-class MadeUpWorkshop(workshop.Workshop):
+class MadeUpExecutor:
     """Instant trials."""
 
-    def __init__(self, *parts):
-        super().__init__(*parts)
-        self.isolated = []
+    parallelism, scoring_seconds = 1, 0
 
-    def score(self, a, mirrors=(None,)):
-        return [made_up_score(a)] * len(mirrors)
-
-    def isolate(self, architecture, origin):
-        self.isolated.append((architecture, origin))
-
-    def set_origins(self, architectures):
+    def __init__(self, *_):
         pass
 
     def train(self, *_):
         pass
 
+    def run_trials(self, architectures, *_):
+        return list(map(made_up_score, architectures))
 
-class MadeUpLab(lab.Lab):
+
+class MadeUpEvaluator(Evaluator):
     def macs(self, a):
         blocks = len(a.backbone.code) - 14 if a.backbone.kind == "coded" else sum(a.backbone.depths)
         return blocks * (a.neck.width + a.head.width // 4) * a.size[0]
 
-    def time(self, a, trained=False):
+    def measure_latency(self, a, trained=False):
         return self.macs(a) / 1e5
 
-    def finish(self, a, limit):
+    def safe_flips(self, a):
+        return None
+
+    def export(self, a):
         assessment = Assessment(made_up_score(a), None, np.full(9, made_up_score(a)), {}, [])
-        return Finished(b"", b"", None, assessment, self.time(a), 1, self.macs(a))
+        return ExportedModel(b"", b"", None, assessment, self.measure_latency(a), 1, self.macs(a))
 
 
 @pytest.mark.parametrize("weights", ["inherit", "scratch"])
-def test_the_procedure_with_made_up_scores(shelves, tmp_path, monkeypatch, weights):
-    labs = []
-    monkeypatch.setattr(assembly, "Workshop", lambda *parts: labs.append(MadeUpWorkshop(*parts)) or labs[0])
-    monkeypatch.setattr(assembly, "Lab", MadeUpLab)
-    monkeypatch.setattr(assembly.machine, "steps_per_second", lambda _: 15)
+def test_the_scheduler_with_made_up_scores(shelves, tmp_path, monkeypatch, weights):
+    isolated = []
+    monkeypatch.setattr("netwright.engine.run.LocalExecutor", MadeUpExecutor)
+    monkeypatch.setattr("netwright.engine.run.Evaluator", MadeUpEvaluator)
+    monkeypatch.setattr(weight_store.WeightStore, "isolate", lambda _, *pair: isolated.append(pair))
+    monkeypatch.setattr(weight_store.WeightStore, "keep_as_parents", lambda *_: None)
     run = netwright.search(
         shelves,
         space="sm-nas",
@@ -138,7 +137,7 @@ def test_the_procedure_with_made_up_scores(shelves, tmp_path, monkeypatch, weigh
         int8=False,
     )
     trials = {trial.architecture: trial for trial in run.trials}
-    modular = [(a, origin) for a, origin in labs[0].isolated if trials[a].stage == "modules"]
+    modular = [(a, origin) for a, origin in isolated if trials[a].stage == "modules"]
     front = [a for a, t in trials.items() if t.stage == "structure" and t.events[-1].round > 0]
     assert len(modular) > 20
     for architecture, origin in modular:
@@ -147,20 +146,20 @@ def test_the_procedure_with_made_up_scores(shelves, tmp_path, monkeypatch, weigh
     assert all(trial.state in ("pruned", "delivered") for trial in run.trials)
     skipped = [a for a, trial in trials.items() if "partial order" in trial.reason]
     assert run.order.pruned == len(skipped) > 0
-    assert not set(skipped) & {a for a, _ in labs[0].isolated}
+    assert not set(skipped) & {a for a, _ in isolated}
     assert run.order.pairs > run.order.violations == 0
     assert run.order.summary in (run.path / "report.html").read_text()
 
 
 def test_a_real_search_runs_both_stages(shelves, tmp_path, monkeypatch):
-    inherited, remap = [], workshop.remap
+    inherited, remap = [], weight_store.remap
 
     def noting(network, weights):
         remap(network, weights)
         name, first = next(network.named_parameters())
         inherited.append(torch.equal(first[:8], weights[name][:8]))
 
-    monkeypatch.setattr(workshop, "remap", noting)
+    monkeypatch.setattr(weight_store, "remap", noting)
     run = netwright.search(shelves, space="sm-nas", budget=20, out=tmp_path / "run", pretrained=False)
     assert any("front of the modules stage" in event.reason for trial in run.trials for event in trial.events)
     assert inherited

@@ -17,7 +17,7 @@ from netwright.nets.inputs import transformed
 from netwright.nets.network import Builder
 from netwright.runtime.session import open_session
 from netwright.spaces.presets import PRESETS
-from netwright.tasks.whole import WholeGraph
+from netwright.tasks.classify.task import ClassificationTask
 
 NAMES = ["../up", "across"]
 
@@ -100,7 +100,7 @@ def test_transforms_equal_numpys(size):
 @pytest.mark.parametrize("kind", TRANSFORMS)
 def test_the_transform_is_in_the_graph_and_ignores_brightness(kind):
     architecture = PRESETS["simplenet"].replace(size=(48, 41), transform=Transform(kind=kind, step=2, window=16))
-    graph = WholeGraph(Builder(3).build(architecture)).eval()
+    graph = ClassificationTask.build_graph(Builder(3).build(architecture), 3)
     frames = np.random.default_rng(0).integers(120, size=(2, 41, 48, 3), dtype=np.uint8)
     session = open_session(export_onnx(graph, architecture.size, ["scores"]), 1)
     for brightness in (1, 2):
@@ -125,7 +125,7 @@ def test_recorded_sixteen_bit_frames_from_a_changing_wall(bars, tmp_path):
 
 def test_simplenet_on_a_fixed_wall(bars, tmp_path):
     netwright.speckle(bars, setup=1, out=tmp_path / "set", frame=64)
-    run = netwright.train(tmp_path / "set", arch="simplenet", budget=8, out=tmp_path / "run")
+    run = netwright.train(tmp_path / "set", arch="simplenet", budget=14, out=tmp_path / "run")
     assert netwright.load(run.path).card.architecture.transform.kind == "mean"
     assert run.recommended.score > 0.9
 

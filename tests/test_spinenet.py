@@ -19,19 +19,19 @@ from netwright.nets.spine import _Resample
 from netwright.runtime.session import open_session
 from netwright.spaces.auto import AutoSpace
 from netwright.spaces.auto_segment import AutoSegmentSpace
-from netwright.spaces.base import PAPER_CAPACITY
+from netwright.spaces.base import PAPER_STEP_BUDGET
 from netwright.spaces.presets import PRESETS
 from netwright.spaces.spinenet import SpineNetSpace
 
 CELLS = Statistics(aspect=4 / 3, image_side=640, small=0.06, large=0.3, longest=0.4)
 
 
-def space(capacity, kind=AutoSpace, **options):
-    return SpineNetSpace(kind(CELLS, capacity), capacity, **options)
+def space(step_budget, kind=AutoSpace, **options):
+    return SpineNetSpace(kind(CELLS, step_budget), step_budget, **options)
 
 
 SPACES = {
-    "paper": space(PAPER_CAPACITY),
+    "paper": space(PAPER_STEP_BUDGET),
     "small": space(10_000),
     "small, paper's stem": space(10_000, paper_stem=True),
     "segment": space(100_000, AutoSegmentSpace),

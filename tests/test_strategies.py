@@ -143,7 +143,7 @@ def test_the_data_and_the_budget_shape_the_space():
     assert (specks.size, specks.neck.levels[0]) == ((512, 512), 4)
     assert stains.size[0] * 2 == stains.size[1] <= 208
     assert stains.neck.levels[0] == 16
-    brief, long = (AutoSpace(CELLS, capacity).seeds() for capacity in (500, 10**6))
+    brief, long = (AutoSpace(CELLS, step_budget).seeds() for step_budget in (500, 10**6))
     assert [each.backbone.family for each in brief] == ["mobilenetv4", "mobilenetv4", "mobilenetv3"]
     assert len({each.backbone.family for each in long}) == 5
     assert [guesses[0].backbone.depths[2] for guesses in (brief, long)] == [1, 5]

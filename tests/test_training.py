@@ -9,6 +9,7 @@ import torch
 
 from netwright.core.architecture import Architecture
 from netwright.core.parts import DenseHead, PyramidNeck, TimmBackbone
+from netwright.core.recipe import Recipe
 from netwright.data.augment import Flips, crop_batch
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
@@ -17,9 +18,10 @@ from netwright.data.statistics import Statistics
 from netwright.nets.folding import folded
 from netwright.nets.network import Builder
 from netwright.spaces.edits import cut_backbone
-from netwright.tasks.detect.task import Detection
+from netwright.tasks.detect.task import DetectionTask
 from netwright.training import trainer as training
-from netwright.training.machine import using_threads
+from netwright.training.device import using_threads
+from netwright.training.schedule import LRSchedule
 from netwright.training.sharing import SharedWeights
 
 SMALL = Architecture(
@@ -59,7 +61,7 @@ def test_shared_steps_equal_the_formula_of_qhadam(wider_exists):
     weights, network = SharedWeights(), Builder(2).build(SMALL).double().to(memory_format=torch.channels_last)
     for each in [Builder(2).build(WIDE).double()] * wider_exists + [network]:
         weights.adopt(each)
-    ours = weights.optimiser(network, 1.0)
+    ours = weights.optimiser(network)
     reference = copy.deepcopy(network)
     moments = dict.fromkeys(reference.parameters(), (0, 0))
     for step, x in enumerate(torch.randn(3, 2, 3, 32, 32, dtype=torch.double), 1):
@@ -78,7 +80,7 @@ def test_a_larger_child_starts_as_its_parent_and_trains_it():
     x = torch.randn(2, 3, 64, 64)
     before = parent(x)
     weights.adopt(child)
-    optimiser = weights.optimiser(child, 1.0)
+    optimiser = weights.optimiser(child)
     torch.testing.assert_close(child(x), before)
     optimiser.update(optimiser.gradients(child(x)[0].square().mean() + child(x)[1].square().mean()), 1e-2)
     weights.bind(parent, averaged=False)
@@ -89,7 +91,7 @@ def test_a_gradient_that_is_not_finite_is_not_handed_on():
     weights, network = SharedWeights(), Builder(2).build(SMALL)
     weights.adopt(network)
     loss = sum(out.sum() for out in network(torch.randn(1, 3, 32, 32)))
-    assert weights.optimiser(network, 1.0).gradients(loss * torch.nan) is None
+    assert weights.optimiser(network).gradients(loss * torch.nan) is None
 
 
 @pytest.mark.parametrize("family", ["mobilenetv4", "mobilenetv3", "mobilenetv2", "resnet18"])
@@ -108,18 +110,25 @@ def test_folding_changes_no_output_and_is_undone(family):
 
 def test_two_lanes_take_the_steps_asked_for_and_stop_together(shelves, monkeypatch):
     dataset, cache = read_dataset(shelves), ImageCache(200, None, folder=None, threads=1)
-    samples, threads, loss = dataset.split("train"), set(), Detection.loss
-    monkeypatch.setattr(Detection, "loss", lambda *arguments: threads.add(threading.get_ident()) or loss(*arguments))
-    task = Detection(dataset, Statistics.of(samples), cache, 64)
-    trainer = training.Trainer(task, samples, training.Recipe(4, 5e-3, 1.0, True), torch.device("cpu"), 0)
-    learner = trainer.enrol(Builder(3).build(SMALL), SharedWeights())
+    samples, threads, loss = dataset.split("train"), set(), DetectionTask.losses
+    monkeypatch.setattr(
+        DetectionTask, "losses", lambda *arguments: threads.add(threading.get_ident()) or loss(*arguments)
+    )
+    task = DetectionTask(
+        dataset,
+        Statistics.of(samples),
+        cache,
+        Recipe(least_crop=64, batch_size=4, learning_rate=5e-3, frozen_start=True),
+    )
+    trainer = training.Trainer(task, torch.device("cpu"), 0, time.monotonic)
+    learner = trainer.register(Builder(3).build(SMALL), SharedWeights())
     before = copy.deepcopy(learner.network.state_dict())
     with using_threads(2):
-        trainer.train({learner: 1}, training.Schedule(0, 1e18, 21), 1e18, Flips(), lambda: None)
+        trainer.train({learner: 1}, LRSchedule(0, 1e18, 21), 1e18, lambda: None)
         assert (learner.steps, len(threads), torch.get_num_threads()) == (21, 2, 2)
         alive = threading.active_count()
         with pytest.raises(ZeroDivisionError):
-            trainer.train({learner: 1}, training.Schedule(0, 1e18), 1e18, Flips(), lambda: 1 / 0)
+            trainer.train({learner: 1}, LRSchedule(0, 1e18), 1e18, lambda: 1 / 0)
         assert (threading.active_count(), torch.get_num_threads()) == (alive, 2)
     changed = {name for name, each in learner.network.state_dict().items() if not each.equal(before[name])}
     assert {name.split(".")[2] for name in changed if name.startswith("backbone")} == {"1", "2"}
@@ -127,8 +136,10 @@ def test_two_lanes_take_the_steps_asked_for_and_stop_together(shelves, monkeypat
 
 
 def test_the_schedule_follows_the_clock():
-    schedule = training.Schedule(100, 200)
-    assert [round(schedule.factor(now), 2) for now in (100, 110, 130, 165, 200, 300)] == [0.02, 1, 1, 0.5, 0, 0]
+    schedule = LRSchedule(100, 200)
+    assert [
+        round(schedule.learning_rate(Recipe(learning_rate=1), now), 2) for now in (100, 110, 130, 165, 200, 300)
+    ] == [0.02, 1, 1, 0.5, 0, 0]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -137,15 +148,20 @@ def test_the_trainer_lowers_the_loss_of_all_its_learners(shelves, device, bfloat
     monkeypatch.setattr(training, "has_bfloat16", lambda _: bfloat16)
     dataset, device = read_dataset(shelves), torch.device(device)
     samples, cache = dataset.split("train"), ImageCache(200, None, folder=None, threads=1)
-    task = Detection(dataset, Statistics.of(samples), cache, 64)
-    trainer = training.Trainer(task, samples, training.Recipe(4, 5e-3, 1.0, False), device, 0)
+    task = DetectionTask(
+        dataset,
+        Statistics.of(samples),
+        cache,
+        Recipe(least_crop=64, batch_size=4, learning_rate=5e-3, frozen_start=False),
+    )
+    trainer = training.Trainer(task, device, 0, time.monotonic)
     weights = SharedWeights()
-    learners = [trainer.enrol(Builder(3).build(each), weights) for each in (SMALL, WIDE)]
+    learners = [trainer.register(Builder(3).build(each), weights) for each in (SMALL, WIDE)]
 
     def loss(learner):
         images, targets = task.batch(samples[:16], SMALL, Flips(), np.random.default_rng(0), device)
         with torch.no_grad():
-            return task.loss(trainer.settle(learner, 4, Flips()), images, targets)
+            return sum(task.losses(trainer.recalibrate_batch_norm(learner, 4), images, targets).values())
 
     def stop_after_enough():
         if sum(learner.steps for learner in learners) >= 150:
@@ -155,9 +171,8 @@ def test_the_trainer_lowers_the_loss_of_all_its_learners(shelves, device, bfloat
     with pytest.raises(StopIteration):
         trainer.train(
             dict(zip(learners, (2, 1), strict=True)),
-            training.Schedule(now - 1e4, now + 1e5),
+            LRSchedule(now - 1e4, now + 1e5),
             now + 1e5,
-            Flips(),
             stop_after_enough,
         )
     assert [learner.steps for learner in learners] == pytest.approx([100, 50], abs=2)

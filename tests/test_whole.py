@@ -22,9 +22,9 @@ from netwright.core.architecture import Architecture
 from netwright.core.decisions import at_random
 from netwright.data.statistics import Statistics
 from netwright.data.warping import warp
+from netwright.nets.image_level_heads import _pooling
 from netwright.nets.network import Builder
-from netwright.nets.whole_heads import _pooling
-from netwright.spaces.auto_whole import AutoWholeSpace
+from netwright.spaces.auto_image_level import AutoImageLevelSpace
 from netwright.tasks.classify.metrics import summary
 from netwright.training.transfer import transferred
 
@@ -60,7 +60,7 @@ def classified(tmp_path_factory):
 def embedded(tmp_path_factory):
     root, names = tmp_path_factory.mktemp("people"), [f"person {i}" for i in range(60)]
     data = write_patterns(root / "data", {"train": names[:40], "val": names[40:52], "test": names[52:]}, 6)
-    return data, netwright.search(data, budget=16, out=root / "run", pretrained=False)
+    return data, netwright.search(data, budget=16, out=root / "run", pretrained=False, pictures=True)
 
 
 def test_the_reports_and_the_exports(classified, embedded, tmp_path):
@@ -180,7 +180,7 @@ def test_a_decoupled_network_trains_and_exports(classified, tmp_path):
     architecture["backbone"]["stages"] = [[8], [16]]
     architecture["head"]["grid"] = 3
     (tmp_path / "a.json").write_text(json.dumps(architecture))
-    run = netwright.train(classified[0], arch=tmp_path / "a.json", budget=8, out=tmp_path / "run")
+    run = netwright.train(classified[0], arch=tmp_path / "a.json", budget=14, out=tmp_path / "run")
     assert run.recommended.score > 0.9
 
 
@@ -194,13 +194,17 @@ def test_classifiers_have_their_published_sizes(preset, params):
 @pytest.mark.parametrize("side", [28, 640])
 @pytest.mark.parametrize("objectives", [(), (("cosface", 0), ("arcface", 6))])
 def test_the_space(side, objectives):
-    space, rng, builder = AutoWholeSpace(Statistics(1.3, side, 1, 1, 1), 4000, objectives), random.Random(0), Builder(5)
+    space, rng, builder = (
+        AutoImageLevelSpace("embed" if objectives else "classify", Statistics(1.3, side, 1, 1, 1), 4000, objectives),
+        random.Random(0),
+        Builder(5),
+    )
     seeds = space.seeds()
     assert (seeds[0].backbone.kind == "plain") == (side == 28)
-    assert len({seed.lineage for seed in seeds}) == len(seeds)
+    assert len({seed.sharing_group for seed in seeds}) == len(seeds)
     for seed in seeds:
         drawn = space.decide(space.mutate(seed, "structure", rng), "modules", at_random(rng))
-        assert Architecture.model_validate_json(drawn.model_dump_json()).lineage == seed.lineage
+        assert Architecture.model_validate_json(drawn.model_dump_json()).sharing_group == seed.sharing_group
         assert builder.build(drawn)(torch.zeros(2, 3, *drawn.size[::-1]))[0].shape == (2, 128 if objectives else 5)
         chain = [drawn]
         while smaller := space.shrink(chain[-1], 0.7):

@@ -46,20 +46,20 @@ if TYPE_CHECKING:
     from netwright.runtime.gallery import Gallery as Gallery
     from netwright.runtime.gallery import Identification as Identification
     from netwright.runtime.gallery import Verification as Verification
+    from netwright.runtime.image_level import Classification as Classification
+    from netwright.runtime.image_level import Embedding as Embedding
     from netwright.runtime.model import Model as Model
     from netwright.runtime.segmentation import Segmentation as Segmentation
     from netwright.runtime.video import frames as frames
-    from netwright.runtime.whole import Classification as Classification
-    from netwright.runtime.whole import Embedding as Embedding
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a command loads only what it needs.
 _HOMES = {
-    "Classification": "runtime.whole",
+    "Classification": "runtime.image_level",
     "DecoupledConv2d": "nets.decoupled",
     "Detections": "runtime.detections",
-    "Embedding": "runtime.whole",
+    "Embedding": "runtime.image_level",
     "Gallery": "runtime.gallery",
     "Geometry": "core.speckle",
     "Identification": "runtime.gallery",

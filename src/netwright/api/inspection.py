@@ -3,35 +3,24 @@
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import numpy as np
-from pydantic import ValidationError
 
 from netwright.core.architecture import Architecture
-from netwright.core.errors import InputError, choose, first_problem, require_keywords, require_positive
+from netwright.core.errors import InputError, choose, require_keywords, require_positive
 from netwright.core.files import require_new
-from netwright.core.units import parse_size
+from netwright.core.options import DataOptions
+from netwright.core.task_spec import TASKS
 from netwright.data import pictures
 from netwright.data.dataset import Dataset, Role
 from netwright.data.known import NOTHING_KNOWN, Known
 from netwright.data.masks.attaching import MaskOptions
-from netwright.data.reading import TASKS, read_dataset
+from netwright.data.reading import read_dataset
 from netwright.nets.families import FAMILIES
 from netwright.runs.folder import model_folder
 from netwright.runtime.card import CARD, Card
-from netwright.spaces.presets import PRESETS, UNKNOWN, for_task
-
-
-class DataOptions(TypedDict, total=False):
-    format: str | None  # "coco", "voc", "yolo", "sku110k", "masks", "folders", "csv" or "npz"; recognised if None
-    task: str | None  # "detect", "segment", "classify" or "embed"; recognised if None
-    label_frame: str | None  # "upright" or "stored": the frame of the boxes of photos with an EXIF rotation
-    group_by: str | None  # a regular expression; images with the same match stay together when a split is made
-    class_names: str | None  # for masks: a file, or names with commas between them
-    void: str | int | None  # for masks: the value, colour or class that means unlabelled, or "none"
-    class_depth: int | None  # for nested class folders: how many levels make up a class's name
-    label_column: str | None  # for CSV files: the title of the column of labels
+from netwright.spaces.presets import PRESETS, UNKNOWN, adapted
 
 
 def read_data(data: str | os.PathLike[str], options: DataOptions, known: Known = NOTHING_KNOWN) -> Dataset:
@@ -66,13 +55,13 @@ def inspect(
         labels = np.concatenate([sample.labels[sample.roles == Role.OBJECT] for sample in samples])
         counts = dict(zip(dataset.classes, np.bincount(labels, minlength=len(dataset.classes)).tolist(), strict=True))
         splits[name] = {"images": len(samples), "class_images": counts}
-        if dataset.task == "embed":
+        if dataset.spec.open_set:
             splits[name] = {
                 "images": len(samples),
                 "identities": len(set(labels.tolist())),
                 "pairs": len(dataset.pairs.get(name, ())),
             }
-        if dataset.task == "detect":
+        if dataset.spec.labels == "boxes":
             splits[name] = {
                 "images": len(samples),
                 "objects": len(labels),
@@ -110,14 +99,6 @@ def resolve_architecture(arch: str | os.PathLike[str]) -> Architecture:
         fitting = [name for name, family in FAMILIES.items() if family.block == block]
         choose(f"{arch}: backbone.source", architecture.backbone.source, fitting)
     return architecture
-
-
-def adapted(architecture: Architecture, task: str, size: str | tuple[int, int] | None) -> Architecture:
-    architecture = for_task(architecture, task)
-    try:
-        return architecture if size is None else architecture.replace(size=parse_size(size))
-    except ValidationError as error:
-        raise InputError(f"--size {size}: {first_problem(error)}.") from None
 
 
 def describe(

@@ -14,8 +14,8 @@ from netwright.core.files import require_new
 from netwright.core.folders import STORE
 from netwright.core.images import Pixels
 from netwright.deploy.profile import Profile
-from netwright.deploy.timing import Stopwatch, describe_machine
-from netwright.runs import specimens
+from netwright.deploy.timing import LatencyMeter, describe_machine
+from netwright.runs import sample_images
 from netwright.runs.folder import FRONT, MODELS, model_folder, open_run
 from netwright.runs.store import Store
 from netwright.runtime.card import GRAPH
@@ -52,20 +52,18 @@ def bench(
     """Time each model of a run, or one model folder, on this machine. The folder is not changed."""
     machine = describe_machine(runtime, timing_threads(threads))
     folders = [each.path for each in open_run(run).models] if Path(run, FRONT).exists() else [model_folder(run)]
-    stopwatch, rows = Stopwatch(), []
+    meter, rows = LatencyMeter(), []
     for folder in folders:
         model = Model(folder, threads=1)
         require_support(runtime, model.card.suppression)
         (pictures, source), architecture = _images(model, images[:_INPUTS]), model.card.architecture
         infer = open_graph(folder / GRAPH, machine.threads, runtime)
-        ms = stopwatch.measure_ms(
-            [functools.partial(infer, each) for each in _inputs(model, pictures, _INPUTS)], _TURNS
-        )
+        ms = meter.measure_ms([functools.partial(infer, each) for each in _inputs(model, pictures, _INPUTS)], _TURNS)
         tiles = Layout.of(pictures[0].size, architecture.size, architecture.tiling).tiles
-        rows.append((model.card, folder.resolve().name, len(tiles) * ms / stopwatch.usual_ms))
-    stopwatch.recalibrate()
+        rows.append((model.card, folder.resolve().name, len(tiles) * ms / meter.usual_ms))
+    meter.recalibrate()
     models = [
-        {"name": name, "score": card.score, "latency_ms": ratio * stopwatch.usual_ms}
+        {"name": name, "score": card.score, "latency_ms": ratio * meter.usual_ms}
         | {"recorded_ms": card.latency.ms, "predicted": card.latency.predicted}
         for card, name, ratio in rows
     ]
@@ -87,7 +85,7 @@ def _images(model: Model, given: Sequence[Source]) -> tuple[list[Image.Image], s
     home = model.path.resolve().parent
     if given:
         return list(map(model.read, given)), f"{len(given)} given image(s)"
-    if home.name == MODELS and (home.parent / STORE).is_file() and (kept := specimens.read(Store(home.parent))):
+    if home.name == MODELS and (home.parent / STORE).is_file() and (kept := sample_images.read(Store(home.parent))):
         return kept, f"{len(kept)} validation image(s) that the run keeps"
     noise = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
     return [Image.fromarray(noise).resize(model.card.input_size, Image.Resampling.BICUBIC)], "one synthetic image"

@@ -1,18 +1,13 @@
 """The calls that use a delivered model."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
+from netwright.core.options import DataOptions, PathLike
 from netwright.runs.folder import model_folder
 from netwright.runtime import gallery
 from netwright.runtime.model import Model, Source
-
-if TYPE_CHECKING:
-    from netwright.api.inspection import DataOptions
-
-PathLike = str | os.PathLike[str]
 
 
 def load(path: PathLike, *, threads: int | None = None, tiles: str = "auto", runtime: str = "onnxruntime") -> Model:

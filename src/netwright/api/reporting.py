@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from netwright.report import page
-from netwright.runs.claiming import require_run
 from netwright.runs.folder import REPORT
+from netwright.runs.locking import require_run
 
 
 def write_report(run: str | os.PathLike[str], *, pictures: bool | None = None) -> Path:

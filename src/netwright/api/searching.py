@@ -1,140 +1,97 @@
 """The calls that train: `search`, `train`, `demo` and `resume`."""
 
-import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
-from netwright.api.conducting import conduct
 from netwright.api.inspection import delivered_model, resolve_architecture
-from netwright.api.orders import MachineOptions, Order, RunOptions, saved_options
-from netwright.api.spaces import Request
-from netwright.core.errors import InputError, require_positive
+from netwright.api.launch import launch
+from netwright.core.errors import InputError, require_keywords
 from netwright.core.folders import unused
+from netwright.core.options import DEFAULTS, MachineOptions, PathLike, RunOptions, SearchOptions, TrainOptions
 from netwright.core.units import parse_duration
-from netwright.deploy.profile import Profile
-from netwright.engine.clock import Clock
-from netwright.engine.position import Position
+from netwright.engine.budget import Budget, Clock
 from netwright.engine.progress import Progress
+from netwright.engine.request import RunRequest, saved_options
+from netwright.engine.state import SearchState
 from netwright.report.page import write_report
-from netwright.runs.claiming import reopened, started
-from netwright.runs.folder import DEMO_DATA, Run, open_run, unveil
+from netwright.runs.folder import DEMO_DATA, Run, install_front, open_run
+from netwright.runs.locking import reopened, started
+from netwright.runs.store import Store
 
-PathLike = str | os.PathLike[str]
+clock: Clock = time.monotonic
 
 
-def search(
-    data: PathLike,
-    *,
-    budget: str | float = "5m",
-    out: PathLike | None = None,
-    max_latency: str | float | None = None,
-    space: str = "auto",
-    strategy: str = "auto",
-    trials: int | None = None,
-    target: PathLike | None = None,
-    int8: bool = True,
-    modular_weights: str | None = None,
-    relaxation: str | None = None,
-    long_skips: bool = False,
-    stem: str | None = None,
-    loss: str | None = None,
-    exclusive: float | None = None,
-    speckle: bool = False,
-    transform: str | None = None,
-    **options: Unpack[RunOptions],
-) -> Run:
+def search(data: PathLike, **options: Unpack[SearchOptions]) -> Run:
     """Search, train and export a front of models. A bare `budget` is in seconds, and a bare `max_latency` in ms."""
-    clock = _clock(budget)
-    request = Request(
-        space, strategy, modular_weights, relaxation, long_skips, stem, loss, exclusive, speckle, transform
-    )
-    require_positive("--trials", trials)
-    return _start(
-        Path(data),
-        _folder(out, Path(data).resolve().stem),
-        clock,
-        options,
-        request=request,
-        limit_ms=None if max_latency is None else parse_duration(max_latency, unit="ms", what="--max-latency"),
-        trials=trials,
-        target=None if target is None else Profile.read(Path(target)),
-        int8=int8,
-    )
+    require_keywords(options, SearchOptions)
+    with _new_run(Path(data), options) as (request, store, budget):
+        launch(request, Path(data), store, budget, options)
+    return open_run(store.folder)
 
 
 def train(
-    data: PathLike,
-    *,
-    arch: PathLike,
-    budget: str | float = "5m",
-    out: PathLike | None = None,
-    size: str | tuple[int, int] | None = None,
-    loss: str | None = None,
-    exclusive: float | None = None,
-    speckle: bool = False,
-    transform: str | None = None,
-    **options: Unpack[RunOptions],
+    data: PathLike, *, arch: PathLike, size: str | tuple[int, int] | None = None, **options: Unpack[TrainOptions]
 ) -> Run:
     """Train one architecture, from a preset or an architecture JSON file, or fine-tune a model folder or run."""
-    clock = _clock(budget)
-    with clock.spending("setup"):
-        request = Request(
-            loss=loss,
-            exclusive=exclusive,
-            speckle=speckle,
-            transform=transform,
-            architecture=resolve_architecture(arch),
-            size=size,
-        )
+    require_keywords(options, TrainOptions)
+    fixed = {**options, "architecture": resolve_architecture(arch), "size": size, "int8": False}
     model = delivered_model(arch) if options.get("pretrained", True) else None
-    folder = _folder(out, Path(data).resolve().stem)
-    return _start(Path(data), folder, clock, options, request=request, model=model and str(model.resolve()))
+    with _new_run(Path(data), fixed, model=model and str(model.resolve())) as (request, store, budget):
+        launch(request, Path(data), store, budget, options)
+    return open_run(store.folder)
 
 
-def demo(*, budget: str | float = "2m", out: PathLike | None = None, **options: Unpack[RunOptions]) -> Run:
+def demo(**options: Unpack[RunOptions]) -> Run:
     """Search on synthetic shop shelves. The images are saved in the run's `data` folder, to predict on afterwards."""
-    clock, folder = _clock(budget), _folder(out, "demo")
-    return _start(folder / DEMO_DATA, folder, clock, options, request=Request(), demo=True, int8=True)
+    require_keywords(options, RunOptions)
+    folder = Path(options.get("out") or unused(Path("runs/demo")))
+    with _new_run(folder / DEMO_DATA, {"budget": "2m", **options, "out": folder}, demo=True) as (
+        request,
+        store,
+        budget,
+    ):
+        launch(request, folder / DEMO_DATA, store, budget, options)
+    return open_run(folder)
 
 
 def resume(
     run: PathLike, *, budget: str | float | None = None, data: PathLike | None = None, **options: Unpack[MachineOptions]
 ) -> Run:
     """Continue an interrupted run. `budget` adds time, to a finished one too. `data` says where the data has moved."""
-    given = {name: value for name, value in saved_options(options, MachineOptions).items() if value}
-    clock, folder = Clock(0) if budget is None else _clock(budget), Path(run)
+    require_keywords(options, MachineOptions)
+    given = {name: value for name, value in saved_options(options).items() if value}
+    total, folder = Budget(0, clock) if budget is None else _budget(budget), Path(run)
     with reopened(folder) as store:
-        order = store.value("request", Order)
-        if order is None:
+        request, state = store.value("request", RunRequest), store.value("position", SearchState)
+        if request is None:
             raise InputError(f"{folder} has no checkpoint. To train its model on: netwright train DATA --arch {folder}")
-        position = store.value("position", Position)
-        unveil(store)
-        if position and position.finished and budget is None:
-            if watcher := options.get("progress"):
-                watcher(Progress(0, 0, "export", message="the run has finished; --budget would add time to it"))
+        install_front(store)
+        if state and state.finished and budget is None:
+            if on_progress := options.get("progress"):
+                on_progress(Progress(0, 0, "export", message="the run has finished; --budget would add time to it"))
             write_report(folder)
             return open_run(folder)
-        if position:
-            clock.carry_over(position.seconds)
-        spent = sum(position.seconds.values()) if position and budget is not None else 0
-        clock.budget += max(position.budget if position else order.budget, spent)
-        order = order.located(folder, None if data is None else Path(data))
-        order = order.replace(options=order.options | given)
-        conduct(order, Path(data or order.data), store, clock, options)
+        if state:
+            total.carry_over(state.seconds)
+        spent = sum(state.seconds.values()) if state and budget is not None else 0
+        total.seconds += max(state.budget if state else request.budget, spent)
+        request = request.located(folder, None if data is None else Path(data))
+        launch(request.replace(options=request.options | given), Path(data or request.data), store, total, options)
     return open_run(folder)
 
 
-def _clock(budget: str | float) -> Clock:
-    return Clock(parse_duration(budget, unit="s", what="--budget"))
+def _budget(duration: str | float) -> Budget:
+    return Budget(parse_duration(duration, unit="s", what="--budget"), clock)
 
 
-def _folder(out: PathLike | None, name: str) -> Path:
-    """Without `out`: the first of runs/NAME, runs/NAME-2, ... that does not exist."""
-    return unused(Path("runs", name)) if out is None else Path(out)
-
-
-def _start(data: Path, folder: Path, clock: Clock, options: RunOptions, **fields: object) -> Run:
-    order = Order.of(data, folder, options, budget=clock.budget, **fields)
-    with started(folder, request=order.saved()) as store:
-        conduct(order, data, store, clock, options)
-    return open_run(folder)
+@contextmanager
+def _new_run(data: Path, options: Mapping[str, Any], **fields: object) -> Iterator[tuple[RunRequest, Store, Budget]]:
+    """Without `out`, its folder is the first of runs/NAME, runs/NAME-2, ... that does not exist."""
+    budget = _budget(options.get("budget", DEFAULTS["budget"]))
+    folder = Path(options.get("out") or unused(Path("runs", data.resolve().stem)))
+    request = RunRequest.of(data, folder, options, budget=budget.seconds, **fields)
+    with started(folder, request=request.saved()) as store:
+        yield request, store, budget

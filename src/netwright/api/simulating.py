@@ -1,6 +1,5 @@
 """The calls that write data sets: `speckle` and `poses`."""
 
-import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,20 +13,19 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from pydantic import ValidationError
 
-from netwright.api.inspection import DataOptions, read_data
+from netwright.api.inspection import read_data
 from netwright.core.errors import InputError, first_problem, require_keywords, require_seed
+from netwright.core.options import DataOptions, PathLike
 from netwright.core.speckle import PREVIEW, RECORD, Geometry, Simulation
 from netwright.core.units import parse_length
-from netwright.core.whole import WHOLE_TASKS
 from netwright.data.dataset import Dataset, Sample
 from netwright.data.poses import takes
-from netwright.runs.claiming import require_unused
+from netwright.runs.locking import require_unused
 from netwright.runtime.session import usable_cores
 
 if TYPE_CHECKING:
     from netwright.optics.simulator import Simulator
 
-PathLike = str | os.PathLike[str]
 Length = str | float | None  # text with a unit, or metres
 _MOST_OBJECT_PIXELS = 64  # larger images are shrunk to this
 _SMALL_OBJECT = 0.5e-3  # metres: so that a fixed wall lies in its far field
@@ -65,16 +63,16 @@ def speckle(
     require_keywords(options, SpeckleOptions)
     _check(Path(out), seed)
     dataset = read_data(data, options)
-    if dataset.task not in WHOLE_TASKS or dataset.geometry:
+    if dataset.spec.labels != "image" or dataset.geometry:
         raise InputError(f"{data} should hold ordinary images with one label each, to serve as the hidden objects.")
     pixels = min(_MOST_OBJECT_PIXELS, max(2, *(max(sample.size) for sample in dataset.split("all"))))
     record = Simulation(geometry=_geometry(setup, pixels, dict(options)), seed=seed, source=Path(data).resolve().name)
 
     from netwright.optics.simulator import Simulator
-    from netwright.training import machine
+    from netwright.training.device import pick_device, prepared
 
-    simulator = Simulator(record.geometry, seed, machine.pick_device(device))
-    with _whole_or_nothing(Path(out)) as folder, machine.prepared(usable_cores()):
+    simulator = Simulator(record.geometry, seed, pick_device(device))
+    with _whole_or_nothing(Path(out)) as folder, prepared(usable_cores()):
         _write_frames(dataset, simulator, folder, progress or (lambda *_: None))
         record.write(folder / RECORD)
     return record

@@ -10,7 +10,6 @@ from netwright.cli.options import (
     Images,
     Json,
     ModelPath,
-    Pictures,
     RunPath,
     Runtime,
 )
@@ -18,7 +17,10 @@ from netwright.cli.options import (
 _Threads = Annotated[int | None, Option(help="The number that you will deploy with. By default, up to 4.")]
 
 
-def report(run: RunPath, pictures: Pictures = None) -> None:
+def report(
+    run: RunPath,
+    pictures: Annotated[bool | None, Option(help="Show the thumbnails that the run keeps, or none.")] = None,
+) -> None:
     """Write a run's report.html again, also while it is going."""
     from netwright.cli.output import printable
 

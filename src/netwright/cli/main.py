@@ -10,28 +10,11 @@ from typer import Argument, Option
 
 import netwright
 from netwright.cli import deploying, simulating, training
-from netwright.cli.options import (
-    ARCH_HELP,
-    ClassDepth,
-    ClassNames,
-    Data,
-    Format,
-    GroupBy,
-    Inputs,
-    Json,
-    LabelColumn,
-    LabelFrame,
-    ModelPath,
-    Runtime,
-    Size,
-    Task,
-    Threshold,
-    Tiles,
-    Void,
-)
+from netwright.cli.options import ARCH_HELP, Data, Inputs, Json, ModelPath, Runtime, Size, Threshold, Tiles, taking
 from netwright.core.errors import InputError, NetwrightError
+from netwright.core.options import DataOptions
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def _version(wanted: bool) -> None:
@@ -108,6 +91,7 @@ def identify(
 
 
 @app.command("eval")
+@taking(DataOptions)
 def evaluate(
     model: ModelPath,
     data: Data,
@@ -116,22 +100,14 @@ def evaluate(
         bool, Option("--robustness", help="Also a classifier's accuracy under FGSM and BIM.")
     ] = False,
     epsilon: Annotated[int | None, Option(help="The attacks' strength in grey levels. By default 8.")] = None,
-    format: Format = None,
-    task: Task = None,
-    label_frame: LabelFrame = None,
-    group_by: GroupBy = None,
-    class_names: ClassNames = None,
-    void: Void = None,
-    class_depth: ClassDepth = None,
-    label_column: LabelColumn = None,
     tiles: Tiles = "auto",
     runtime: Runtime = "onnxruntime",
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Score a model on labelled images."""
     from netwright.cli.output import show, show_fields
 
-    options = _data_options(locals())
     scores = netwright.evaluate(
         netwright.load(model, tiles=tiles, runtime=runtime),
         data,
@@ -144,23 +120,17 @@ def evaluate(
 
 
 @app.command()
+@taking(DataOptions)
 def inspect(
     data: Data,
-    format: Format = None,
-    task: Task = None,
-    label_frame: LabelFrame = None,
-    group_by: GroupBy = None,
-    class_names: ClassNames = None,
-    void: Void = None,
-    class_depth: ClassDepth = None,
-    label_column: LabelColumn = None,
     sheet: Annotated[Path | None, Option(help="Draw labelled samples of each split in this PNG or JPEG file.")] = None,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Say what was read, repaired and skipped, without training."""
     from netwright.cli.output import show, show_inspection
 
-    show(netwright.inspect(data, sheet=sheet, **_data_options(locals())), as_json, show_inspection)
+    show(netwright.inspect(data, sheet=sheet, **options), as_json, show_inspection)
 
 
 @app.command()
@@ -168,7 +138,7 @@ def describe(
     arch: Annotated[str, Argument(metavar="ARCH", help=ARCH_HELP)],
     classes: Annotated[int | None, Option(help="By default a model's own, or else 80.")] = None,
     size: Size = None,
-    task: Task = None,
+    task: Annotated[str | None, Option(help="Give it the usual head of this task.")] = None,
     as_json: Json = False,
 ) -> None:
     """Print an architecture with its parameters and multiply-adds."""
@@ -186,13 +156,6 @@ for _other in (
     simulating.poses,
 ):
     app.command()(_other)
-
-
-def _data_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: arguments[name]
-        for name in ("format", "task", "label_frame", "group_by", "class_names", "void", "class_depth", "label_column")
-    }
 
 
 def main() -> None:

@@ -13,7 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from netwright.runs.folder import DEMO_DATA, METRIC_NAMES
+from netwright.core.task_spec import TASKS
+from netwright.runs.folder import DEMO_DATA
 
 if TYPE_CHECKING:
     from netwright.runs.folder import Run
@@ -76,7 +77,7 @@ def show_front(run: Run, data: Path | None) -> None:
         table(
             (
                 "  model",
-                f">val {METRIC_NAMES[run.metric]}",
+                f">val {TASKS[run.task].metrics[run.metric]}",
                 ">predicted ms" if run.recommended.predicted else ">ms",
                 ">params",
                 "architecture",
@@ -96,7 +97,7 @@ def show_front(run: Run, data: Path | None) -> None:
     show_next(
         *[("resume", run.path)] * (not run.finished),
         ("eval", run.path, data or (own if own.is_dir() else "DATA")),
-        ("identify", run.path, "GALLERY", "IMAGES") if run.task == "embed" else use,
+        ("identify", run.path, "GALLERY", "IMAGES") if TASKS[run.task].open_set else use,
     )
 
 
@@ -115,8 +116,8 @@ def show_inspection(found: dict[str, Any]) -> None:
         for key in ("images", "most_objects", "ignored", "objects", "identities", "pairs")
         if all(key in split for split in splits.values())
     ]
-    counts = "class_objects" if found["task"] == "detect" else "class_images"
-    names = found["classes"] if found["task"] != "embed" else []
+    counts = "class_objects" if TASKS[found["task"]].labels == "boxes" else "class_images"
+    names = found["classes"] if TASKS[found["task"]].has_classes else []
     rows += [(f"  {name}", *(str(split[counts][name]) for split in splits.values())) for name in names]
     _show(table(("", *(f">{name}" for name in splits)), rows))
     print(f"\n{len(found['notes'])} note(s)")

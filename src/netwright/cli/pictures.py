@@ -9,7 +9,7 @@ from netwright.cli.inputs import Seen
 from netwright.core.errors import InputError
 from netwright.core.files import require_new
 from netwright.runtime import video
-from netwright.runtime.drawing import draw, draw_heat, draw_label, draw_mask, mask_image
+from netwright.runtime.drawing import draw_heat, mask_image
 from netwright.runtime.model import Model
 
 
@@ -19,10 +19,9 @@ class Pictures:
     def __init__(self, model: Model, files: Sequence[str], out: Path, *, heat_map: bool) -> None:
         if out.exists() and not out.is_dir():
             raise InputError(f"{out} is not a folder. Choose another --out.")
-        task = model.card.task
         self._model, self._pictures = model, _picture_paths(files, out)
-        self._masks = _mask_paths(self._pictures) if task == "segment" else []
-        self._paint: Any = {"classify": draw_label, "segment": draw_mask}.get(task, draw_heat if heat_map else draw)
+        self._masks = _mask_paths(self._pictures) if model.spec.labels == "masks" else []
+        self._paint: Any = draw_heat if heat_map else model.spec.load("draw")
         self._recorder: video.Recorder | None = None
         self._recorded = -1
         for path in self._pictures + self._masks:

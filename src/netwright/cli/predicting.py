@@ -1,11 +1,10 @@
 """`netwright predict`: from paths on the command line to lines and tables."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from netwright.cli import tables
 from netwright.cli.inputs import Batch, report_skipped
@@ -45,52 +44,36 @@ def identify(
 
 def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted: Wanted) -> None:
     batch = Batch(inputs)
-    files, task = batch.files, model.card.task
-    segmenting, whole = task == "segment", model.card.architecture.whole
+    files, segmenting = batch.files, model.spec.labels == "masks"
     _check(wanted, model, files)
     # A segmenter's line names a file, so it always needs a folder.
     out = wanted.out or (unused(Path("predictions")) if segmenting and wanted.as_json else None)
-    counts, detections = [], []
+    rows, detections = [], []
     with ExitStack() as stack:
         pictures = stack.enter_context(closing(Pictures(model, files, out, heat_map=wanted.heat_map))) if out else None
         ids = tables.image_ids(files, wanted.image_ids) if wanted.coco else {}
         for seen in batch.results(model, min_score):
             found = seen.found
-            count = found if whole else +Counter(found.pixels if segmenting else found.labels)
-            counts += [(seen.name, count)] * bool(wanted.csv)
+            rows += [(seen.name, found.to_row())] if wanted.csv else []
             detections += [(seen.name, found)] * bool(wanted.coco)
             mask = pictures.save_mask(seen) if pictures and segmenting else None
             if pictures and wanted.out:
                 pictures.save_picture(seen)
             if wanted.as_json:
-                print(json.dumps(seen.fields | ({"mask": str(mask), "pixels": count} if mask else found.to_dict())))
+                print(json.dumps(seen.fields | ({"mask": str(mask)} if mask else {}) | found.to_dict()))
             else:
-                print(printable(f"{seen.name}: {_in_words(count, task)}"))
-    if wanted.csv and counts:
-        write_text(wanted.csv, tables.answers_csv(counts) if whole else tables.counts_csv(counts, model.classes))
+                print(printable(f"{seen.name}: {found.describe()}"))
+    if wanted.csv and rows:
+        write_text(wanted.csv, tables.results_csv(rows))
     if wanted.coco and detections:
         write_text(wanted.coco, tables.coco_results(detections, ids))
     batch.raise_faults()
 
 
-def _in_words(found: Any, task: str) -> str:
-    """`found` is a whole image's result, or else the counts of each class."""
-    if task == "classify":
-        return f"{found.label} ({found.score:.3f})"
-    if task == "embed":
-        return " ".join(f"{value:.4f}" for value in found.embedding)
-    amounts = (
-        f"{n / found.total():.1%} {name}" if task == "segment" else f"{n} {name}" for name, n in found.most_common()
-    )
-    return ", ".join(amounts) or "nothing found"
-
-
 def _check(wanted: Wanted, model: Model, files: Sequence[str]) -> None:
-    task = model.card.task
-    if task != "detect" and (wanted.heat_map or wanted.coco):
-        raise InputError(f"--heat-map and --coco are for detectors, and the task of {model.path} is {task}.")
-    if task == "embed" and wanted.out:
-        raise InputError("An embedder has no pictures for --out. Use --json or --csv.")
+    model.spec.require(heat_map=wanted.heat_map, coco=wanted.coco)
+    if wanted.out and not model.spec.draw:
+        raise InputError(f"--out saves pictures, and {model.spec.noun} have none. Use --json or --csv.")
     if wanted.coco and any(video.is_video(Path(file)) for file in files):
         raise InputError("--coco is for images. For a video, use --json or --csv.")
     if wanted.heat_map and not wanted.out:

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from netwright.cli.output import printable, table
-from netwright.engine.progress import Progress, Watcher
+from netwright.engine.progress import Progress, ProgressCallback
 
 _QUIET_SECONDS = 30  # the longest that plain output stays silent
 _REFRESH_SECONDS = 0.25
@@ -23,7 +23,7 @@ def _time(seconds: float) -> str:
 
 
 @contextmanager
-def watching() -> Iterator[Watcher]:
+def watching() -> Iterator[ProgressCallback]:
     if not sys.stderr.isatty():
         yield _Lines()
         return

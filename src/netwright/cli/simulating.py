@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Option
 
 import netwright
-from netwright.cli.options import ClassDepth, Data, Device, Format, GroupBy, LabelColumn
+from netwright.cli.options import Data, taking
+from netwright.core.options import DataOptions
 
 Folder = Annotated[Path, Option(help="A new or empty folder for the data set.")]
 
@@ -15,6 +16,7 @@ def _length(help: str) -> Any:
     return Option(metavar="LENGTH", help=help)
 
 
+@taking(DataOptions)
 def speckle(
     data: Data,
     setup: Annotated[
@@ -35,15 +37,12 @@ def speckle(
     photons: Annotated[float | None, Option(help="The mean for one pixel. By default 2000.")] = None,
     read_noise: Annotated[float | None, Option(help="In electrons. By default 5.")] = None,
     bits: Annotated[int | None, Option(help="By default 8.")] = None,
-    format: Format = None,
-    group_by: GroupBy = None,
-    class_depth: ClassDepth = None,
-    label_column: LabelColumn = None,
-    device: Device = "auto",
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     seed: Annotated[int, Option(help="Seeds the walls and the noise.")] = 0,
+    **options: Any,
 ) -> None:
     """Simulate the laser speckle that each image of a classification set would cast, out of the camera's sight."""
-    arguments = dict(locals())
+    arguments = {name: value for name, value in locals().items() if name != "options"} | options
     from netwright.cli.output import printable, show_next
     from netwright.cli.progress import counting
     from netwright.core.speckle import PREVIEW

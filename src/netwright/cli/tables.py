@@ -4,34 +4,23 @@ import csv
 import io
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePath
-from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from netwright.core.errors import InputError, first_problem
 from netwright.core.files import read_text
 from netwright.runtime.detections import Detections
-from netwright.runtime.whole import Classification
 
 
-def counts_csv(counts: Sequence[tuple[str, Mapping[str, int]]], classes: Sequence[str]) -> str:
-    rows = ([image, sum(row.values()), *(row.get(name, 0) for name in classes)] for image, row in counts)
-    return _csv(["image", "count", *classes], rows)
-
-
-def answers_csv(answers: Sequence[tuple[str, Any]]) -> str:
-    """Of a classifier or an embedder."""
-    if isinstance(first := answers[0][1], Classification):
-        return _csv(["image", "label", "score"], ([image, each.label, round(each.score, 6)] for image, each in answers))
-    return _csv(["image", *range(len(first.embedding))], ([image, *each.embedding] for image, each in answers))
-
-
-def _csv(titles: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+def results_csv(results: Sequence[tuple[str, list[tuple[str, object]]]]) -> str:
+    """From each image's name and its result's `to_row()`."""
+    titles = ["image", *(title for title, _ in results[0][1])]
+    rows: list[Sequence[object]] = [titles, *([image, *(value for _, value in row)] for image, row in results)]
     stream = io.StringIO()
     csv.writer(stream, lineterminator="\n").writerows(
-        [_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in (titles, *rows)
+        [_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return stream.getvalue()
 

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from netwright.core import spine
 from netwright.core.files import Value
+from netwright.core.image_level import ClassHead, DirectNeck, EmbedHead, PlainBackbone
 from netwright.core.images import Pixels, Size, cropped, stretched
 from netwright.core.operator import Operator
 from netwright.core.parts import (
@@ -30,14 +31,13 @@ from netwright.core.parts import (
     span,
 )
 from netwright.core.speckle import Transform
-from netwright.core.whole import WHOLE_TASKS, ClassHead, DirectNeck, EmbedHead, PlainBackbone
+from netwright.core.task_spec import TASKS, TaskSpec
 
 MIN_SIDE, MAX_SIDE = 32, 4096
-MIN_WHOLE_SIDE = 8  # for classifiers and embedders
-_Side = Annotated[int, Field(ge=MIN_WHOLE_SIDE, le=MAX_SIDE)]
+MIN_IMAGE_LEVEL_SIDE = 8  # for classifiers and embedders
+_Side = Annotated[int, Field(ge=MIN_IMAGE_LEVEL_SIDE, le=MAX_SIDE)]
 UNFUSED = ("spine", "endpoints")  # necks whose finest level does not hold what the others have seen
 LevelledNeck = PyramidNeck | FpnNeck | NoNeck | AsppNeck | SpineNeck | EndpointNeck
-_HEAD_TASKS = {"mask": "segment", "class": "classify", "embed": "embed"}
 _BY_KIND: Any = Field(discriminator="kind")
 
 
@@ -56,7 +56,7 @@ def _leaves(place: str, value: Any) -> Iterator[tuple[str, Hashable]]:
 
 class Architecture(Value):
     format: Literal[1] = 1
-    task: Literal["detect", "segment", "classify", "embed"] = "detect"
+    task: str = "detect"
     size: tuple[_Side, _Side]  # width, height
     backbone: Annotated[
         TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone | PlainBackbone, _BY_KIND, _usually("timm")
@@ -70,18 +70,19 @@ class Architecture(Value):
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         neck = self.neck
-        if self.task != (task := _HEAD_TASKS.get(self.head.kind, "detect")):
+        if self.task not in TASKS or self.head.kind not in self.spec.heads:
+            task = next(spec.name for spec in TASKS.values() if self.head.kind in spec.heads)
             raise ValueError(f'a head of the kind "{self.head.kind}" goes with the task "{task}"')
-        if self.whole and self.tiling:
+        if self.image_level and self.tiling:
             raise ValueError("classifiers and embedders see images whole, not in tiles")
-        if self.transform and not (self.whole and min(self.inner_size) >= MIN_WHOLE_SIDE):
-            raise ValueError(f"a transform is for classifiers and embedders, and must leave {MIN_WHOLE_SIDE} pixels")
-        if not self.whole and (neck.kind == "direct" or min(self.size) < MIN_SIDE):
+        if self.transform and not (self.image_level and min(self.inner_size) >= MIN_IMAGE_LEVEL_SIDE):
+            raise ValueError(f"a transform is for classifiers and embedders, and needs {MIN_IMAGE_LEVEL_SIDE} pixels")
+        if not self.image_level and (neck.kind == "direct" or min(self.size) < MIN_SIDE):
             raise ValueError(f"detectors and segmenters need a neck with levels, and sides of at least {MIN_SIDE}")
         if neck.kind == "direct":
             return self
-        if self.task == "segment" and len(neck.levels) > 1 and neck.kind not in UNFUSED:
-            raise ValueError('the task "segment" needs a neck with one level')
+        if self.spec.labels == "masks" and len(neck.levels) > 1 and neck.kind not in UNFUSED:
+            raise ValueError(f'the task "{self.task}" needs a neck with one level')
         self._neck_fits(neck)
         if self.head.kind == "rcnn" and self.head.proposals.kind == "guided" and neck.width % 4:
             raise ValueError("guided anchoring needs a neck whose width is a multiple of 4")
@@ -114,9 +115,13 @@ class Architecture(Value):
             raise ValueError("without fusion, the neck's last level must be the backbone's last stride")
 
     @property
-    def whole(self) -> bool:
+    def spec(self) -> TaskSpec:
+        return TASKS[self.task]
+
+    @property
+    def image_level(self) -> bool:
         """Whether it gives one answer for an image."""
-        return self.task in WHOLE_TASKS
+        return self.spec.labels == "image"
 
     @property
     def inner_size(self) -> Size:
@@ -128,11 +133,11 @@ class Architecture(Value):
         return (cropped if self.transform else stretched)(image, self.size)
 
     @property
-    def lineage(self) -> str:
-        """Candidates of one lineage can share weights. A loss shows only in weights that it alone has trained, and
+    def sharing_group(self) -> str:
+        """Candidates of one group can share weights. A loss shows only in weights that it alone has trained, and
         a pretrained classifier's last features do not survive training with blocks missing."""
-        objective = self.head.objective if self.head.kind == "embed" else ""
-        backbone = self.backbone.summary if self.whole and self.backbone.source else self.backbone.family
+        objective = self.head.objective if isinstance(self.head, EmbedHead) else ""
+        backbone = self.backbone.summary if self.image_level and self.backbone.source else self.backbone.family
         return " ".join(filter(None, (backbone, objective, self.transform.kind if self.transform else "")))
 
     @property

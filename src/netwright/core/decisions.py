@@ -27,7 +27,7 @@ class Design(Hashable, Protocol):
 
 class Domain[T: Design](Protocol):
     def seeds(self) -> list[T]:
-        """A first guess for each family, the likeliest first."""
+        """A seed architecture for each family, the likeliest first."""
 
     def openings(self, architecture: T, stage: str) -> list[T]:
         """The changes most worth trying when a stage begins, in order."""

@@ -56,10 +56,10 @@ def select(points: Sequence[Point], count: int, *, floor: float = 0.0) -> list[i
     reference = Point(2 * max(point.cost for point in points), floor)
     chosen = [max(range(len(points)), key=lambda i: (points[i].score, -points[i].cost))]
 
-    def merit(i: int) -> tuple[bool, int, float, float]:
+    def fitness(i: int) -> tuple[bool, int, float, float]:
         peers = [points[j] for j in chosen if rank[j] == rank[i]]
         return points[i].score >= floor, -rank[i], hypervolume([*peers, points[i]], reference), points[i].score
 
     while len(chosen) < min(count, len(points)):
-        chosen.append(max((i for i in range(len(points)) if i not in chosen), key=merit))
+        chosen.append(max((i for i in range(len(points)) if i not in chosen), key=fitness))
     return chosen

@@ -13,15 +13,14 @@ from torch import Tensor
 from netwright.core.architecture import Architecture
 from netwright.core.images import PADDING, VOID, Pixels, Size
 from netwright.core.parts import working_size
+from netwright.core.recipe import DEFAULT_RECIPE, Recipe
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.data.pasting import Piece, paste, paste_at_once
 
-_SCALE, _STRETCH = 0.25, 0.1  # half-ranges, in natural logarithms
 _EDGE_BIAS = 0.15  # crops are drawn from beyond the image and pushed back in, or borders would rarely be seen
 _VISIBLE = 0.3  # a box with less of its area in the crop is left out
 _LARGE_IMAGE = 4_000_000  # pixels
-_CONTRAST, _BRIGHTNESS = 0.2, 24
 
 
 @dataclass(frozen=True)
@@ -80,13 +79,14 @@ def crop_samples(
     flips: Flips,
     rng: np.random.Generator,
     device: torch.device,
+    recipe: Recipe,
 ) -> tuple[Sequence[Sample], Tensor, list[Placement]]:
     """Crops of up to about `side` at the architecture's scale, and the sample that each is from."""
     width, height = (min(16 * math.ceil(side / 16), each) for each in architecture.size)
     if architecture.tiling and math.prod(samples[0].size) > _LARGE_IMAGE:  # slow to decode, and it holds many crops
         samples = [samples[i % max(2, len(samples) // 2)] for i in range(len(samples))]
     sizes = [working_size(sample.size, architecture.size, architecture.tiling) for sample in samples]
-    return samples, *crop_batch(cache.get(samples), samples, sizes, (width, height), flips, rng, device)
+    return samples, *crop_batch(cache.get(samples), samples, sizes, (width, height), flips, rng, device, recipe)
 
 
 def crop_batch(
@@ -97,13 +97,14 @@ def crop_batch(
     flips: Flips,
     rng: np.random.Generator,
     device: torch.device,
+    recipe: Recipe = DEFAULT_RECIPE,
 ) -> tuple[Tensor, list[Placement]]:
     """[N, H, W, 3] crops of size `crop`, at about the scale at which the images have `sizes`."""
     room = np.array(crop)
     pieces, placements = [], []
     for pixels, sample, working in zip(images, samples, sizes, strict=True):
         extent = np.array(pixels.shape[1::-1])
-        jitter = np.exp(rng.uniform(-_SCALE, _SCALE) + rng.uniform(-_STRETCH, _STRETCH, 2))
+        jitter = np.exp(recipe.scale * rng.uniform(-1, 1) + recipe.stretch * rng.uniform(-1, 1, 2))
         scale = jitter * working / extent
         taken = np.rint(room / scale).clip(1, extent).astype(int)
         start = rng.uniform(-_EDGE_BIAS * taken, extent - taken + _EDGE_BIAS * taken)
@@ -122,9 +123,8 @@ def crop_batch(
     return paste_at_once(pieces, crop, device) if device.type == "cuda" else paste(pieces, crop), placements
 
 
-def jitter_colour(images: Tensor, rng: np.random.Generator) -> Tensor:
+def jitter_colour(images: Tensor, rng: np.random.Generator, recipe: Recipe) -> Tensor:
     """Change contrast and brightness, on the images' device. Hue stays, since it often decides the class."""
-    contrast, brightness = torch.from_numpy(rng.uniform(-1, 1, (2, len(images), 1, 1, 1)).astype(np.float32)).to(
-        images.device
-    )
-    return images.float().mul_(1 + _CONTRAST * contrast).add_(_BRIGHTNESS * brightness - PADDING * _CONTRAST * contrast)
+    draws = rng.uniform(-1, 1, (len(images), 1, 1, 1, 2)) * (recipe.contrast, recipe.brightness)
+    contrast, brightness = torch.from_numpy(draws.astype(np.float32)).to(images.device).unbind(4)
+    return images.float().mul_(1 + contrast).add_(brightness - PADDING * contrast)

@@ -13,6 +13,7 @@ from netwright.core.depth import PixelRange
 from netwright.core.errors import InputError
 from netwright.core.images import Pixels, Size, from_array, read_image
 from netwright.core.speckle import Geometry
+from netwright.core.task_spec import TASKS, TaskSpec
 
 SPLITS = ("train", "val", "test")
 
@@ -90,6 +91,10 @@ class Dataset:
     geometry: Geometry | None = None  # of simulated speckle
     own_validation: bool = True  # or else it was set aside from the training images
     unassigned: list[Sample] = field(default_factory=list)  # labelled, and in no split
+
+    @property
+    def spec(self) -> TaskSpec:
+        return TASKS[self.task]
 
     def split(self, name: str) -> list[Sample]:
         """The samples of one split, or of "all"."""

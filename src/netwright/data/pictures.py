@@ -17,10 +17,11 @@ _COLUMNS, _ROWS, _CAPTION = 4, 2, 16  # of a sheet: rows for each split, and pix
 Shown = Detections | Segmentation | str
 
 
-def truth(sample: Sample, classes: tuple[str, ...], task: str) -> Shown:
+def truth(sample: Sample, dataset: Dataset) -> Shown:
+    classes = dataset.classes
     if sample.mask:
         return Segmentation(sample.mask.read(), classes, classes)
-    if task != "detect":
+    if dataset.spec.labels != "boxes":
         return classes[sample.labels[0]]
     kept = sample.roles == Role.OBJECT
     return Detections(
@@ -46,7 +47,7 @@ def sheet(dataset: Dataset) -> Image.Image:
         shuffled = random.Random(0).sample(samples, len(samples))
         firsts = {label: each for each in reversed(shuffled) for label in each.labels.tolist()}
         for each in list(dict.fromkeys([*firsts.values(), *shuffled]))[: _COLUMNS * _ROWS]:
-            shown = truth(each, dataset.classes, dataset.task)
+            shown = truth(each, dataset)
             cells.append((f"{split}: {each.path.name}", picture(each.read(dataset.pixel_range), each, shown)))
         cells += [None] * (-len(cells) % _COLUMNS)
     width = max(cell[1].width for cell in cells if cell) + 4

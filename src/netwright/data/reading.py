@@ -7,7 +7,7 @@ from netwright.core.depth import covering_range
 from netwright.core.errors import InputError, choose, require_positive
 from netwright.core.garbage import uncollected
 from netwright.core.speckle import RECORD, Simulation
-from netwright.core.whole import WHOLE_TASKS
+from netwright.core.task_spec import TASKS
 from netwright.data.classes import class_notes, unify_spellings
 from netwright.data.cleaning import LABEL_FRAMES, clean
 from netwright.data.dataset import Dataset, Note, Sample
@@ -30,13 +30,12 @@ class Reader(Protocol):
     def read(self, tree: Tree, files: list[Path]) -> Annotations: ...
 
 
-_WHOLE: dict[str, Reader] = {"csv": labels, "folders": folders, "npz": npz}  # the first that fits, if no other does
-READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo, "sku110k": sku, "masks": masks, **_WHOLE}
-TASKS = {  # and the formats that serve each
-    "detect": ("coco", "voc", "yolo", "sku110k"),
-    "segment": ("coco", "masks"),
-    **dict.fromkeys(WHOLE_TASKS, tuple(_WHOLE)),
-}
+_IMAGE_LEVEL: dict[str, Reader] = {
+    "csv": labels,
+    "folders": folders,
+    "npz": npz,
+}  # the first that fits, if no other does
+READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo, "sku110k": sku, "masks": masks, **_IMAGE_LEVEL}
 
 
 @uncollected()
@@ -61,12 +60,13 @@ def read_dataset(
     )
     if label_frame is not None:
         choose("--label-frame", label_frame, LABEL_FRAMES)
-    formats = TASKS[choose("--task", task, TASKS)] if task else tuple(READERS)
+    spec = TASKS[choose("--task", task, TASKS)] if task else None
+    formats, may_pair = (spec.formats, spec.open_set) if spec else (tuple(READERS), True)
     formats = formats if format is None else (choose("--format", format, formats),)
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     try:
-        listing = path.is_file() and pairs.is_list(path) and task in (None, "embed")
+        listing = path.is_file() and pairs.is_list(path) and may_pair
         tree = Tree(path.parent if listing else path, class_depth, label_column, known)
         name, annotations = _annotations(tree, {each: READERS[each] for each in formats}, task)
     except OSError as error:
@@ -79,15 +79,14 @@ def read_dataset(
     resolve_names(annotations.records)
     unify_spellings(annotations, known.classes, path)
     cleaned = clean(annotations, label_frame)
-    lists = {"test": path} if listing else pairs.find(tree) if name in ("csv", "folders") and task != "classify" else {}
-    if name in _WHOLE and not task:
-        task = "embed" if lists or are_disjoint(cleaned.splits) else "classify"
-        if task == "embed" and not lists:
-            message = (
-                "has other classes in a held-out split than in training, so they are taken for identities to embed"
-            )
+    lists = {"test": path} if listing else pairs.find(tree) if name in ("csv", "folders") and may_pair else {}
+    if spec is None:
+        identities = name in _IMAGE_LEVEL and bool(lists or are_disjoint(cleaned.splits))
+        spec = next(each for each in TASKS.values() if name in each.formats and each.open_set == identities)
+        if identities and not lists:
+            message = "has other classes in a held-out split than in training, so they are taken for identities"
             cleaned.notes.append(Note("task", str(path), f"{message}; --task chooses otherwise"))
-    task, named, void = "segment" if name == "masks" else task or "detect", annotations.classes, tuple[int | str, ...]()
+    named, void = annotations.classes, tuple[int | str, ...]()
     if name == "masks":
         coding = attach_files(cleaned, tree, mask_options or MaskOptions(), label_frame)
         named, void = coding.classes, coding.void
@@ -95,9 +94,9 @@ def read_dataset(
             named = dict(zip(names, named.values(), strict=True))
     elif mask_options and (mask_options.class_names or mask_options.void):
         raise InputError(f"--class-names and --void are for mask files, but {path} was read as {name} data.")
-    elif task == "segment":
+    elif spec.labels == "masks":
         named = attach_outlines(cleaned, named, label_frame).classes
-    if task == "segment" and len(named) < 2:
+    if spec.labels == "masks" and len(named) < 2:
         raise InputError(f"{path}: its masks have {len(named)} class(es), and a segmenter needs two. See --void.")
     if not any(sample.objects for samples in cleaned.splits.values() for sample in samples):
         raise InputError(
@@ -110,13 +109,14 @@ def read_dataset(
 
     def hold_out(samples: list[Sample]) -> tuple[list[Sample], list[Sample]]:
         own.remove("val")
-        if task == "embed":
+        if spec.open_set:
             return hold_out_identities(samples, classes)
         return hold_out_images(samples, group_by, pixel_range, path, notes)
 
     geometry = Simulation.read(tree.root / RECORD).geometry if (tree.root / RECORD).is_file() else None
     splits = settle(cleaned.splits, path, hold_out, notes)
-    notes += (identity_notes if task == "embed" else class_notes)(path, classes, splits)
+    if spec.open_set or spec.has_classes:
+        notes += (identity_notes if spec.open_set else class_notes)(path, classes, splits)
     if not geometry:  # one wall makes all its frames alike
         notes += overlap_notes(path, {split: splits[split] for split in splits if split in own}, pixel_range)
     if pixel_range:
@@ -124,13 +124,27 @@ def read_dataset(
         notes.append(Note("pixel-range", str(path), message))
     ids = tuple(named.values())
     return Dataset(
-        path, name, classes, ids, splits, notes, pixel_range, task, void, listed, geometry, "val" in own, unassigned
+        path,
+        name,
+        classes,
+        ids,
+        splits,
+        notes,
+        pixel_range,
+        spec.name,
+        void,
+        listed,
+        geometry,
+        "val" in own,
+        unassigned,
     )
 
 
 def _annotations(tree: Tree, readers: dict[str, Reader], task: str | None) -> tuple[str, Annotations]:
-    found = {name: files for name, reader in readers.items() if name not in _WHOLE and (files := reader.find(tree))}
-    for name in sorted(_WHOLE, key=lambda each: each != tree.known.conventions.format):
+    found = {
+        name: files for name, reader in readers.items() if name not in _IMAGE_LEVEL and (files := reader.find(tree))
+    }
+    for name in sorted(_IMAGE_LEVEL, key=lambda each: each != tree.known.conventions.format):
         if not found and name in readers and (files := readers[name].find(tree)):
             found = {name: files}
     spare = found.pop("masks") if "masks" in found and len(found) > 1 and task is None else []

@@ -27,9 +27,11 @@ def stack(images: Sequence[Pixels], size: Size, device: torch.device) -> Tensor:
     return (torch.from_numpy(batch).permute(0, 3, 1, 2) if small else resized(batch)).to(device).float()
 
 
-def warp(images: Tensor, size: Size, flipped: NDArray[np.bool_], rng: np.random.Generator) -> Tensor:
+def warp(
+    images: Tensor, size: Size, flipped: NDArray[np.bool_], rng: np.random.Generator, strength: float = 1
+) -> Tensor:
     """[N, H, W, 3] at `size`. `flipped` is [N, 2]: whether each is mirrored across, and down."""
-    turn, scale, stretch, shear, x, y = rng.uniform(-1, 1, (6, len(images)))
+    turn, scale, stretch, shear, x, y = strength * rng.uniform(-1, 1, (6, len(images)))
     across, down = (np.exp(_SCALE * scale + sign * _STRETCH * stretch) for sign in (1, -1))
     rows = [[across, _SHEAR * shear - _TURN * turn, _SHIFT * x], [_TURN * turn, down, _SHIFT * y]]
     maps = torch.from_numpy(np.moveaxis(np.array(rows), 2, 0) * np.where(flipped, -1, 1)[..., None]).to(images)

@@ -6,32 +6,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netwright.core.images import Pixels
 from netwright.runtime.card import Card
-from netwright.runtime.session import Infer
 
-MEANINGS = {
-    "detect": "share of boxes that both find",
-    "segment": "share of pixels with the same class",
-    "classify": "share of probability in the same class",
-    "embed": "cosine between the embeddings",
-}
 _SAME_BOX, _SAME_SCORE = 0.1, 0.1  # how far a corner may move, as a share of the box's sides; and a score
 _Outputs = Sequence[NDArray[Any]]
+type _Pairs = Sequence[tuple[_Outputs, _Outputs]]  # of two graphs, for each input
 
 
-def agreement(card: Card, original: Infer, other: Infer, inputs: Sequence[Pixels]) -> float | None:
-    """Up to 1. None if a detector finds nothing, so that there is nothing to compare."""
-    pairs = [(original(each), other(each)) for each in inputs]
-    if card.thresholds:
-        highest = max(float(found[1].max(initial=0)) for found, _ in pairs)
-        least = max(min(card.thresholds.min_score, 0.9 * highest), 1.1 * card.thresholds.graph_score)
-        found = np.concatenate([_found(*each, least) for a, b in pairs for each in ((a, b), (b, a))])
-        return float(found.mean()) if len(found) else None
-    a, b = (np.concatenate([each[0] for each in side]) for side in zip(*pairs, strict=True))
-    if card.task == "segment":
-        return float((a == b).mean())
-    return float((a * b if card.task == "embed" else np.minimum(a, b)).sum(1).mean())
+def of_boxes(card: Card, pairs: _Pairs) -> float | None:
+    """None if the detector finds nothing, so that there is nothing to compare."""
+    assert card.thresholds
+    highest = max(float(found[1].max(initial=0)) for found, _ in pairs)
+    least = max(min(card.thresholds.min_score, 0.9 * highest), 1.1 * card.thresholds.graph_score)
+    found = np.concatenate([_found(*each, least) for a, b in pairs for each in ((a, b), (b, a))])
+    return float(found.mean()) if len(found) else None
+
+
+def of_masks(card: Card, pairs: _Pairs) -> float:
+    return float(np.mean([a[0] == b[0] for a, b in pairs]))
+
+
+def of_probabilities(card: Card, pairs: _Pairs) -> float:
+    return float(np.mean([np.minimum(a[0], b[0]).sum() for a, b in pairs]))
+
+
+def of_embeddings(card: Card, pairs: _Pairs) -> float:
+    return float(np.mean([(a[0] * b[0]).sum() for a, b in pairs]))
 
 
 def _found(ours: _Outputs, theirs: _Outputs, least: float) -> NDArray[np.bool_]:

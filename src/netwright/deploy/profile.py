@@ -18,7 +18,7 @@ from pydantic import Field
 from netwright.core.files import Value
 from netwright.core.images import PADDING
 from netwright.deploy.features import features
-from netwright.deploy.timing import Stopwatch, describe_machine
+from netwright.deploy.timing import LatencyMeter, describe_machine
 from netwright.runtime.card import Latency
 from netwright.runtime.session import open_graph
 
@@ -40,16 +40,16 @@ class Profile(Value):
 
     @classmethod
     def measure(cls, runtime: str, threads: int, progress: Callable[[int, int], None]) -> Self:
-        machine, stopwatch, amounts, ratios = describe_machine(runtime, threads), Stopwatch(), [], []
+        machine, meter, amounts, ratios = describe_machine(runtime, threads), LatencyMeter(), [], []
         for total, (width, height), work, graph in probes():
             call = functools.partial(
                 open_graph(graph, threads, runtime), np.full((1, height, width, 3), PADDING, np.uint8)
             )
-            ratios.append(stopwatch.measure_ms([call], _TURNS) / stopwatch.usual_ms)
+            ratios.append(meter.measure_ms([call], _TURNS) / meter.usual_ms)
             amounts.append(work)
             progress(len(ratios), total)
-        stopwatch.recalibrate()
-        times, errors = np.array(ratios) * stopwatch.usual_ms, []
+        meter.recalibrate()
+        times, errors = np.array(ratios) * meter.usual_ms, []
         for fold in range(_FOLDS):
             others = [i for i in range(len(times)) if i % _FOLDS != fold]
             costs = fit([amounts[i] for i in others], times[others])

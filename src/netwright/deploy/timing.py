@@ -18,15 +18,15 @@ _LONG_SECONDS = 0.2
 _SLOW_MS = 10  # slower models take fewer turns
 
 
-class Stopwatch:
-    """Times models against a yardstick, the first model that it was given.
+class LatencyMeter:
+    """Times models against a reference, the first model that it was given.
 
     On a shared or throttled machine, speed drifts by tens of percent within seconds, which would decide rankings.
-    So a model and the yardstick take short turns, and the ratio of their times is scaled by the yardstick's usual time.
+    So a model and the reference take short turns, and the ratio of their times is scaled by the reference's usual time.
     """
 
     def __init__(self) -> None:
-        self._yardstick: _Job | None = None
+        self._reference: _Job | None = None
         self._history: list[float] = []
         self.usual_ms = 0.0
 
@@ -35,17 +35,17 @@ class Stopwatch:
         job = _Job(calls)
         first_ms = job.turn()  # warms it up, and outlasts the spinning of torch's idle threads
         turns = math.ceil(turns * min(1, _SLOW_MS / first_ms))
-        if self._yardstick is None:
-            self._yardstick = job
+        if self._reference is None:
+            self._reference = job
             self._history = [job.turn() for _ in range(4 * turns)]
             self.recalibrate()
             return self.usual_ms
-        pairs = [(job.turn(), self._yardstick.turn()) for _ in range(turns)]
-        self._history += [yardstick for _, yardstick in pairs]
-        return self.usual_ms * statistics.median(own / yardstick for own, yardstick in pairs)
+        pairs = [(job.turn(), self._reference.turn()) for _ in range(turns)]
+        self._history += [reference for _, reference in pairs]
+        return self.usual_ms * statistics.median(own / reference for own, reference in pairs)
 
     def recalibrate(self) -> None:
-        """Take the yardstick's median so far as its usual time. Earlier results are then on another scale."""
+        """Take the reference's median so far as its usual time. Earlier results are then on another scale."""
         self.usual_ms = statistics.median(self._history or [0])
 
 

@@ -1,1 +1,1 @@
-"""The budgeted loop, and the delivery of its results."""
+"""The search within its budget, and the export of its results. `run.run_search` is the place to start."""

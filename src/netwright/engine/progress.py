@@ -21,4 +21,4 @@ class Progress:
     message: str | None = None  # something that has just happened
 
 
-Watcher = Callable[[Progress], None]
+ProgressCallback = Callable[[Progress], None]

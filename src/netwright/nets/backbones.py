@@ -21,7 +21,7 @@ class Backbone(nn.Module):
 
     strides: tuple[int, ...]
     channels: tuple[int, ...]
-    pace: float  # its share of the learning rate, if not the recipe's
+    lr_scale: float  # its share of the learning rate, if not the recipe's
     progress = 0.0  # of training, for regularisers that follow it
 
     def intact_start(self) -> list[nn.Module]:

@@ -17,7 +17,7 @@ class Family:
     block: str | None = None  # of a ResNet, as an SM-NAS string names it
 
     @property
-    def whole_pace(self) -> float:
+    def image_level_lr_scale(self) -> float:
         """Its share of the learning rate in a classifier or an embedder, which needs its last features nearly as they
         are. These ResNets have large weights, and bear more."""
         return 0.4 if self.block else 0.1

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from netwright.core.parts import FpnNeck, NoNeck
-from netwright.nets.layers import PLAIN_PACE, plain_conv, upsampled
+from netwright.nets.layers import PLAIN_LR_SCALE, plain_conv, upsampled
 
 
 class Fpn(nn.Module):
-    pace = PLAIN_PACE
+    lr_scale = PLAIN_LR_SCALE
 
     def __init__(self, spec: FpnNeck, strides: Sequence[int], channels: Sequence[int]) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Fpn(nn.Module):
 
 
 class LastMap(nn.Module):
-    pace = PLAIN_PACE
+    lr_scale = PLAIN_LR_SCALE
 
     def __init__(self, spec: NoNeck, strides: Sequence[int], channels: Sequence[int]) -> None:
         super().__init__()

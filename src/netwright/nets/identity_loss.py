@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from netwright.core.whole import LOSSES, Loss
+from netwright.core.image_level import LOSSES, Loss
 from netwright.nets.exclusive import exclusive_regularization
 
 _MARGINS = {"sphereface": 4.0, "cosface": 0.35, "arcface": 0.5}

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 RARE = math.log(0.01 / 0.99)  # the logit with which classifiers of anchors start
 OVERLAP_PRIOR = 1.0  # the logit with which Soft-IoU starts
-PLAIN_PACE = 0.25  # the share of the learning rate that layers without a norm can bear
+PLAIN_LR_SCALE = 0.25  # the share of the learning rate that layers without a norm can bear
 
 
 def conv_norm(

@@ -11,15 +11,16 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError
+from netwright.core.image_level import PlainBackbone
 from netwright.core.images import PADDING
 from netwright.core.parts import CodedBackbone, SpineBackbone, TimmBackbone, TrellisBackbone
-from netwright.core.whole import PlainBackbone
 from netwright.nets.backbones import Backbone, Donor
 from netwright.nets.coded import CodedNet
 from netwright.nets.decoupled import decouple
 from netwright.nets.dense_head import Head
 from netwright.nets.families import FAMILIES
 from netwright.nets.fpn import Fpn, LastMap
+from netwright.nets.image_level_heads import Classifier, Direct, Embedder
 from netwright.nets.mask_head import AsppDecoder, PixelClassifier
 from netwright.nets.plain import PlainNet
 from netwright.nets.pyramid import Pyramid
@@ -30,7 +31,6 @@ from netwright.nets.seeding import seeded
 from netwright.nets.spine import Endpoints, PermutedNeck, SpineNet
 from netwright.nets.standardising import use_group_norm
 from netwright.nets.trellis.decoded import TrellisNet
-from netwright.nets.whole_heads import Classifier, Direct, Embedder
 
 _NECKS: dict[str, Callable[..., nn.Module]] = {
     "pyramid": Pyramid,
@@ -90,11 +90,11 @@ class Builder:
         with seeded(self._seed):
             backbone = self._backbone(architecture.backbone)
             if (
-                architecture.whole
+                architecture.image_level
                 and (source := architecture.backbone.source)
                 and (source in self._weights or self._start)
             ):
-                backbone.pace = FAMILIES[source].whole_pace
+                backbone.lr_scale = FAMILIES[source].image_level_lr_scale
             if architecture.operator:
                 decouple(backbone, **dict(architecture.operator))
         with seeded(self._seed):

@@ -2,15 +2,15 @@
 
 from torch import Tensor, nn
 
-from netwright.core.whole import PlainBackbone
+from netwright.core.image_level import PlainBackbone
 from netwright.nets.backbones import Backbone
-from netwright.nets.layers import PLAIN_PACE, conv_norm, plain_conv
+from netwright.nets.layers import PLAIN_LR_SCALE, conv_norm, plain_conv
 
 
 class PlainNet(Backbone):
     def __init__(self, spec: PlainBackbone) -> None:
         super().__init__()
-        self.pace = 1.0 if spec.batch_norm else PLAIN_PACE
+        self.lr_scale = 1.0 if spec.batch_norm else PLAIN_LR_SCALE
         self.stages, inputs = nn.ModuleList(), 3
         for number, widths in enumerate(spec.stages):
             stage = nn.Sequential(nn.MaxPool2d(2, ceil_mode=True) if number else nn.Identity())

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from netwright.core.parts import STRIDES, RegionHead
 from netwright.nets.anchors import Spread, clipped, decode
-from netwright.nets.layers import PLAIN_PACE
+from netwright.nets.layers import PLAIN_LR_SCALE
 from netwright.nets.pooling import BINS, pool_regions
 from netwright.nets.proposals import GuidedRpn, Rpn
 
@@ -15,7 +15,7 @@ _CASCADE = ((0.5, (0.1, 0.2)), (0.6, (0.05, 0.1)), (0.7, (0.033, 0.067)), (0.75,
 class Regions(nn.Module):
     """Boxes [N, proposals, classes or 1, 4] and class probabilities [N, proposals, classes]."""
 
-    pace = PLAIN_PACE
+    lr_scale = PLAIN_LR_SCALE
 
     def __init__(self, spec: RegionHead, strides: tuple[int, ...], width: int, classes: int) -> None:
         super().__init__()

@@ -4,14 +4,14 @@ from torch import Tensor, nn
 
 from netwright.core.parts import RetinaHead
 from netwright.nets.anchors import RATIOS, anchors_of, by_anchor
-from netwright.nets.layers import OVERLAP_PRIOR, PLAIN_PACE, RARE, output_conv, plain_conv
+from netwright.nets.layers import OVERLAP_PRIOR, PLAIN_LR_SCALE, RARE, output_conv, plain_conv
 
 
 class Retina(nn.Module):
     """Class logits [N, anchors, classes], offsets [N, anchors, 4], the anchors, and with Soft-IoU its logits
     [N, anchors, 1]. All levels share the convolutions."""
 
-    pace = 0.4 * PLAIN_PACE  # towers of plain layers bear less still
+    lr_scale = 0.4 * PLAIN_LR_SCALE  # towers of plain layers bear less still
 
     def __init__(self, spec: RetinaHead, strides: tuple[int, ...], width: int, classes: int) -> None:
         super().__init__()
@@ -19,7 +19,7 @@ class Retina(nn.Module):
         anchors = len(spec.scales) * len(RATIOS)
 
         if spec.norm:
-            self.pace = 1.0
+            self.lr_scale = 1.0
 
         def tower() -> nn.Module:
             inputs = [width] + [spec.width] * (spec.depth - 1)

@@ -8,17 +8,17 @@ from typing import Any
 import jinja2
 
 from netwright.core.files import write_text
+from netwright.core.task_spec import TASKS
 from netwright.report.chart import Axis
 from netwright.report.diagrams import diagrams
 from netwright.runs.evidence import Evidence
-from netwright.runs.folder import FRONT, METRIC_NAMES, MODELS, REPORT, Entry, open_run
+from netwright.runs.folder import FRONT, MODELS, REPORT, Entry, open_run
 from netwright.runs.notes import shareable
 from netwright.runs.places import without_folders
 from netwright.runs.store import Store
 from netwright.runtime.card import CARD, Card
 
 _MOST_NOTES, _MOST_CLASSES = 200, 200
-_CLASS_FIGURES = {"detect": "AP", "segment": "IoU", "classify": "recall", "embed": "recall@1"}
 
 
 def write_report(folder: Path, pictures: bool | None = None) -> None:
@@ -33,8 +33,8 @@ def write_report(folder: Path, pictures: bool | None = None) -> None:
     ]
     latencies = [each["entry"].latency_ms for each in models] + [ms for _, ms, _ in others if ms]
     scores = [end for each in models for end in each["interval"] or ()] + [each["entry"].score for each in models]
-    task = run.task if run else store.fact("task", "")
-    notes, named = shareable(store.fact("notes", []), task), store.fact("pictures", task != "embed")
+    spec = TASKS[run.task if run else store.fact("task", next(iter(TASKS)))]
+    notes, kept = shareable(store.fact("notes", []), spec.open_set), store.fact("pictures", not spec.open_set)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("netwright.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -43,8 +43,9 @@ def write_report(folder: Path, pictures: bool | None = None) -> None:
         run=run,
         going=not position.get("finished", run is not None),
         title=store.fact("data", folder.resolve().name),
-        metric=METRIC_NAMES[run.metric if run else store.fact("metric", "ap")],
-        class_figure=_CLASS_FIGURES[run.task] if run else "",
+        metric=spec.metrics[run.metric if run else store.fact("metric", next(iter(spec.metrics)))],
+        spec=spec,
+        settings={name: store.fact(name) for name in ("recipe", "policy") if store.fact(name)},
         models=models,
         trials=trials,
         others=others,
@@ -55,7 +56,7 @@ def write_report(folder: Path, pictures: bool | None = None) -> None:
         moved=position.get("slowdown", 1) != 1,
         notice=store.fact("notice"),
         images=store.fact("images", {}),
-        pictures=named if pictures is None else pictures,
+        pictures=kept if pictures is None else pictures,
         notes=[note["message"] for note in notes if note["message"]],
         note_counts=Counter(note["kind"] for note in notes),
         most_notes=_MOST_NOTES,

@@ -21,8 +21,8 @@ class Example(Value):
 
 class Evidence(Value):
     trial: int
-    merit: float
-    resamples: tuple[float, ...]  # the merit on bootstrap samples, which are the same for all models of a run
+    merit: float  # the fitness: from 0 to 1, and higher is better
+    resamples: tuple[float, ...]  # the fitness on bootstrap samples, which are the same for all models of a run
     interval: tuple[float, float]  # the middle 95% of the score on those
     classes: dict[str, float]
     examples: tuple[Example, ...]

@@ -16,7 +16,6 @@ from netwright.runtime.card import CARD
 
 FRONT, MODELS, REPORT, CHECKPOINT, LOCK = "front.json", "models", "report.html", "checkpoint", ".lock"
 DEMO_DATA, STAGED = "data", f"{CHECKPOINT}/staged"
-METRIC_NAMES = {"ap": "AP", "count_mae": "count MAE", "miou": "mIoU", "accuracy": "accuracy", "recall_at_1": "recall@1"}
 
 
 class Entry(Value):
@@ -116,7 +115,7 @@ def model_folder(path: str | os.PathLike[str]) -> Path:
     raise InputError(f"{folder} {cause}.")
 
 
-def unveil(store: Store) -> None:
+def install_front(store: Store) -> None:
     """Make the folder show the front that its store has. Doing so twice does no harm."""
     if front := store.value("front", Front):
         (store.folder / MODELS).mkdir(exist_ok=True)

@@ -7,7 +7,7 @@ _GENERAL = {"split", "small-validation", "near-duplicate", "pixel-range", "task"
 _OF_CLASSES = {"class", "unscored-class"}
 
 
-def shareable(notes: Iterable[Mapping[str, str]], task: str) -> list[dict[str, str]]:
+def shareable(notes: Iterable[Mapping[str, str]], identities: bool) -> list[dict[str, str]]:
     """Of a note that could name a file or a person, only the kind remains."""
-    kinds = _GENERAL if task == "embed" else _GENERAL | _OF_CLASSES
+    kinds = _GENERAL if identities else _GENERAL | _OF_CLASSES
     return [{"kind": note["kind"], "message": note["message"] * (note["kind"] in kinds)} for note in notes]

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,18 @@ CREATE TABLE events (
 CREATE TABLE standings (trial INTEGER PRIMARY KEY REFERENCES trials, latency_ms REAL NOT NULL, merit REAL);
 CREATE TABLE calls (call TEXT NOT NULL);
 """
+_CURVES = "CREATE TABLE IF NOT EXISTS curves (trial INTEGER NOT NULL, point TEXT NOT NULL);"  # older runs lack it
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """A trial's training since its previous point."""
+
+    seconds: float  # since the run began
+    steps: int
+    learning_rate: float
+    losses: dict[str, float]  # means, after the recipe's weights
+    score: float | None  # the latest proxy score
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,7 @@ class Trial:
     parent: int | None
     stage: str
     events: list[Event]
+    curve: list[CurvePoint]
 
     @property
     def state(self) -> State:
@@ -93,8 +107,11 @@ class Store:
     def add_event(self, trial: int, event: Event) -> None:
         self._waiting.append(("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (trial, *vars(event).values())))
 
-    def set_standing(self, trial: int, latency_ms: float, merit: float | None) -> None:
-        self._waiting.append(("REPLACE INTO standings VALUES (?, ?, ?)", (trial, latency_ms, merit)))
+    def add_curve_point(self, trial: int, point: CurvePoint) -> None:
+        self._waiting.append(("INSERT INTO curves VALUES (?, ?)", (trial, _json(vars(point)))))
+
+    def set_standing(self, trial: int, latency_ms: float, fitness: float | None) -> None:
+        self._waiting.append(("REPLACE INTO standings VALUES (?, ?, ?)", (trial, latency_ms, fitness)))
 
     def add_call(self, *call: object) -> None:
         """One to the strategy."""
@@ -122,14 +139,18 @@ class Store:
         events: dict[int, list[Event]] = {}
         for trial, *fields in self._read("SELECT * FROM events ORDER BY rowid"):
             events.setdefault(trial, []).append(Event(*fields))
+        curves: dict[int, list[CurvePoint]] = defaultdict(list)
+        if self._read("SELECT 1 FROM sqlite_master WHERE name = 'curves'"):
+            for trial, point in self._read("SELECT * FROM curves ORDER BY rowid"):
+                curves[trial].append(CurvePoint(**json.loads(point)))
         return [
-            Trial(number, Architecture.model_validate_json(architecture), parent, stage, events[number])
+            Trial(number, Architecture.model_validate_json(architecture), parent, stage, events[number], curves[number])
             for number, architecture, parent, stage in self._read("SELECT * FROM trials ORDER BY id")
             if number in events
         ]
 
     def standings(self) -> dict[int, tuple[float, float | None]]:
-        return {trial: (latency, merit) for trial, latency, merit in self._read("SELECT * FROM standings")}
+        return {trial: (latency, fitness) for trial, latency, fitness in self._read("SELECT * FROM standings")}
 
     def calls(self) -> list[list[Any]]:
         return [json.loads(call) for (call,) in self._read("SELECT call FROM calls ORDER BY rowid")]
@@ -137,7 +158,7 @@ class Store:
     def _commit(self, path: Path, script: str = "") -> None:
         try:
             with closing(_connect(path)) as database, database:
-                database.executescript(script)
+                database.executescript(script + _CURVES)
                 for change in self._waiting:
                     database.execute(*change)
         except sqlite3.OperationalError as error:

@@ -1,5 +1,6 @@
 """What a detector found in one image."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,8 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.core.images import Size
-
-OUTPUTS = ("boxes", "scores", "labels", "image_index")  # of model.onnx: one row for each detection in the batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,3 +65,10 @@ class Detections:
             for box, score, index in rows
         ]
         return {"detections": found, "count": len(found)}
+
+    def describe(self) -> str:
+        return ", ".join(f"{count} {name}" for name, count in Counter(self.labels).most_common()) or "nothing found"
+
+    def to_row(self) -> list[tuple[str, object]]:
+        counts = Counter(self.labels)
+        return [("count", len(self)), *((name, counts[name]) for name in self.classes)]

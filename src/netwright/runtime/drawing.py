@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from netwright.core.images import VOID
 from netwright.runtime.detections import Detections
+from netwright.runtime.image_level import Classification
 from netwright.runtime.segmentation import Segmentation
-from netwright.runtime.whole import Classification
 
 _MOST_CAPTIONS = 40  # more would hide the picture, and a small one has room for fewer
 _MOST_LEGEND_ROWS, _LEAST_LEGEND_SIDE = 12, 160

@@ -11,8 +11,8 @@ from netwright.core.errors import InputError
 from netwright.core.folders import is_image, list_files
 from netwright.runtime import impostors
 from netwright.runtime.card import Matching
+from netwright.runtime.image_level import Embedding
 from netwright.runtime.model import Model, Source
-from netwright.runtime.whole import Embedding
 
 UNKNOWN = "unknown"
 FALSE_MATCH_RATE = 0.02  # the share of strangers who may be given a name

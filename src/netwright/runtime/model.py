@@ -18,13 +18,9 @@ from PIL import Image
 from netwright.core.errors import InputError, choose
 from netwright.core.images import Pixels, Size, from_array, read_coarsely, read_image, to_rgb
 from netwright.runtime.card import CARD, GRAPH, Card
-from netwright.runtime.detections import Detections
 from netwright.runtime.scale import certainty, probes
-from netwright.runtime.seams import join
-from netwright.runtime.segmentation import Segmentation, join_masks
 from netwright.runtime.session import Infer, open_graph, require_support, usable_cores
 from netwright.runtime.tiles import Layout, Tile
-from netwright.runtime.whole import Classification, Embedding
 
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
 TILES = {"auto": None, "on": True, "off": False}
@@ -37,12 +33,13 @@ class Model:
     ) -> None:
         self.path = path
         self.card = Card.read(path / CARD)
+        self.spec = self.card.architecture.spec
+        self._decode = self.spec.load("decode")
         require_support(runtime, self.card.suppression)
         self._tiles = TILES[choose("--tiles", tiles, TILES)]
         large = self.card.large_images
         self._tiling = self.card.architecture.tiling or (large.tiling if large else None)
-        if self._tiles and self.card.architecture.whole:
-            raise InputError(f"--tiles is for detectors and segmenters, and the task of {path} is {self.card.task}.")
+        self.spec.require(tiles=self._tiles)
         if self._tiles and not self._tiling:
             raise InputError(f"{path / CARD} does not record the scale of its training images, which --tiles on needs.")
         self._threads = threads or min(self.card.latency.threads, usable_cores())
@@ -131,7 +128,7 @@ class Model:
             return 0 if self._tiles else math.inf
         if card.architecture.tiling:
             return 0
-        return large.least_side if large and card.task == "detect" else math.inf
+        return large.least_side if large and self.spec.labels == "boxes" else math.inf
 
     def _open(self, source: Source) -> tuple[Image.Image, Size]:
         """The image, or as much of it as the model needs, and its size."""
@@ -141,27 +138,15 @@ class Model:
         return image, image.size
 
     def _require_score(self, min_score: float | None) -> None:
-        if min_score is not None and self.card.task != "detect":
-            raise InputError(f"A minimum score is for detectors, and the task of {self.path} is {self.card.task}.")
+        self.spec.require(min_score=min_score is not None)
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score should be between 0 and 1, not {min_score}.")
 
     def _run(self, source: Source, min_score: float | None, graph: Infer) -> Prediction:
-        card, names = self.card, (self.card.classes, self.card.class_ids)
-        image, size = self._open(source)
-        if card.architecture.whole:
-            found = graph(card.architecture.fitted(image)[None])[0][0]
-            return Embedding(found) if card.task == "embed" else Classification(found, *names)
-        if card.task == "segment":
-            return Segmentation(
-                join_masks(*self._view(image, size, lambda pixels, _: graph(pixels[None])[0][0])), *names
-            )
-        seen = self._view(
-            image, size, lambda pixels, tile: Detections.from_outputs(graph(pixels[None]), 0, tile.size, *names)
-        )
-        return join(*seen).above(self.min_score if min_score is None else min_score)
+        found = self._decode(self, *self._open(source), graph)
+        return found.above(self.min_score if min_score is None else min_score) if self.card.thresholds else found
 
-    def _view(self, image: Image.Image, size: Size, see: Callable[[Pixels, Tile], Any]) -> tuple[Layout, list[Any]]:
+    def run_tiles(self, image: Image.Image, size: Size, see: Callable[[Pixels, Tile], Any]) -> tuple[Layout, list[Any]]:
         """The layout that suits the image, and what the model sees in each of its tiles. Where the image may be either
         resized or tiled, the detections decide."""
         if least := self._tiling_side:

@@ -33,11 +33,11 @@ def _across_seams(layout: Layout, parts: Sequence[Detections]) -> Detections:
     rows = [each[outside[each] < _SLACK] for each in rows]
 
     # Matched boxes form chains, each of which ends at its object's best box: a whole one if any, then by score.
-    merit, heirs, whole = scores - cut.any(1), np.arange(len(boxes)), boxes.copy()
+    fitness, heirs, whole = scores - cut.any(1), np.arange(len(boxes)), boxes.copy()
     for a, b in _adjacent(layout):
         strip = np.concatenate([np.maximum(windows[a, :2], windows[b, :2]), np.minimum(windows[a, 2:], windows[b, 2:])])
         for pair in _matches(boxes, labels, scores, rows[a], rows[b], strip):
-            weak, strong = sorted((_last(heirs, row) for row in pair), key=lambda row: (merit[row], row))
+            weak, strong = sorted((_last(heirs, row) for row in pair), key=lambda row: (fitness[row], row))
             if weak != strong:
                 heirs[weak], scores[strong] = strong, max(scores[strong], scores[weak])
                 further = cut[strong] & ((whole[weak] - whole[strong]) * (-1, -1, 1, 1) > 0)

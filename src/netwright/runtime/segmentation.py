@@ -1,15 +1,15 @@
 """What a segmenter found in one image."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from netwright.core.images import Pixels
 from netwright.runtime.tiles import Layout
-
-OUTPUTS = ("mask",)  # of model.onnx: uint8 [N, H, W]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,15 @@ class Segmentation:
     def pixels(self) -> dict[str, int]:
         """How many each class has."""
         return dict(zip(self.classes, Image.fromarray(self.mask).histogram(), strict=False))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"pixels": +Counter(self.pixels)}
+
+    def describe(self) -> str:
+        return ", ".join(f"{n / self.mask.size:.1%} {name}" for name, n in (+Counter(self.pixels)).most_common())
+
+    def to_row(self) -> list[tuple[str, object]]:
+        return [("count", self.mask.size), *self.pixels.items()]
 
 
 def join_masks(layout: Layout, parts: Sequence[Pixels]) -> Pixels:

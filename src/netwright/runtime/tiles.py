@@ -54,5 +54,7 @@ def _spans(extent: int, side: int, overlap: int) -> list[tuple[int, int, int, in
 def graph_inputs(architecture: Architecture, image: Image.Image, original: Size) -> tuple[Layout, Iterator[Pixels]]:
     """Batches of one that cover an image of the size `original`, of which `image` may be a smaller copy."""
     layout = Layout.of(original, architecture.size, architecture.tiling)
-    frames = (architecture.fitted(image) if architecture.whole else layout.pixels(image, tile) for tile in layout.tiles)
+    frames = (
+        architecture.fitted(image) if architecture.image_level else layout.pixels(image, tile) for tile in layout.tiles
+    )
     return layout, (frame[None] for frame in frames)

@@ -16,11 +16,13 @@ from netwright.spaces.sizing import GRAIN, Sizer, frame
 
 _FAMILIES = ("mobilenetv4", "mobilenetv2", "resnet18", "resnet50")
 _LEAN_FAMILY = "mobilenetv3"  # its first stages are narrow, so it can afford many pixels
-_STEPS_FOR_A_BLOCK = 800  # a first guess keeps a block at stride 16 for each so many steps that the budget pays for
+_STEPS_FOR_A_BLOCK = (
+    800  # a seed architecture keeps a block at stride 16 for each so many steps that the budget pays for
+)
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _CONTEXTS = _HEAD_DEPTHS = range(4)
-_SMALL_OBJECT = 19  # pixels that the small objects should span in the first guess
-_USEFUL_SIDE = 192  # the first guess is no smaller, unless the images are
+_SMALL_OBJECT = 19  # pixels that the small objects should span in the seed architecture
+_USEFUL_SIDE = 192  # the seed architecture is no smaller, unless the images are
 _STEPS_FOR_A_FAMILY = 3500  # a family is tried only if the budget pays for this many of its steps
 
 
@@ -32,25 +34,27 @@ class Own(Architecture):
     head: DenseHead | MaskHead
 
 
-def budget_scale(capacity: float) -> float:
+def budget_scale(step_budget: float) -> float:
     """1 for five minutes on two cores."""
-    return min(max(capacity / 4000, 0.25), 256) ** 0.25
+    return min(max(step_budget / 4000, 0.25), 256) ** 0.25
 
 
-def affordable_families(capacity: float, families: tuple[str, ...] = _FAMILIES) -> list[str]:
-    return [name for i, name in enumerate(families) if not i or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort]
+def affordable_families(step_budget: float, families: tuple[str, ...] = _FAMILIES) -> list[str]:
+    return [
+        name for i, name in enumerate(families) if not i or step_budget >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
+    ]
 
 
 class AutoSpace(Editing):
-    """`capacity` is the number of small training steps that the budget pays for."""
+    """`step_budget` is the number of small training steps that the budget pays for."""
 
     stages: tuple[str, ...] = ("structure", "modules")
-    _enlargement = 1.0  # of the images, at most, in the first guess
+    _enlargement = 1.0  # of the images, at most, in the seed architecture
 
-    def __init__(self, statistics: Statistics, capacity: float, *, tiles: bool | None = None) -> None:
+    def __init__(self, statistics: Statistics, step_budget: float, *, tiles: bool | None = None) -> None:
         self._statistics = statistics
-        self._scale, self.sources = budget_scale(capacity), [*affordable_families(capacity), _LEAN_FAMILY]
-        self._blocks = round(capacity / _STEPS_FOR_A_BLOCK)
+        self._scale, self.sources = budget_scale(step_budget), [*affordable_families(step_budget), _LEAN_FAMILY]
+        self._blocks = round(step_budget / _STEPS_FOR_A_BLOCK)
         side = self._enlargement * statistics.image_side
         self._most_side: float = max(frame(min(max(1.5 * side, 96), 768 * self._scale, 2048), 1))
         wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * self._scale**0.7
@@ -62,15 +66,15 @@ class AutoSpace(Editing):
         self.max_side = self.sizer.most_side(self._most_side)
 
     def seeds(self) -> list[Architecture]:
-        """A first guess for each family, and two for the fast end. There, pixels are worth more than layers."""
-        first = self._first_guess()
+        """A seed architecture for each family, and two for the fast end. There, pixels are worth more than layers."""
+        first = self._seed_architecture()
         guesses = [_with_family(first, family, self._blocks) for family in self.sources[:-1]]
         neck = first.neck.replace(width=beside(first.neck.width, WIDTHS)[0], context=max(1, first.neck.context))
         slim = self._resized(_with_family(first, self.sources[0], min(1, self._blocks // 3)), 0.75)
         lean = self._resized(_with_family(first, _LEAN_FAMILY, 0), 0.9)
         return [*guesses, slim.replace(neck=neck), lean.replace(neck=neck)]
 
-    def _first_guess(self) -> Own:
+    def _seed_architecture(self) -> Own:
         small, large, longest = (
             self._side * value for value in (self._statistics.small, self._statistics.large, self._statistics.longest)
         )

@@ -1,6 +1,6 @@
 """Auto-DeepLab (arXiv 1901.02985): one cell, and a path through a trellis of resolutions.
 
-Below `PAPER_CAPACITY`, the layers, blocks, widths, input and crop shrink with the budget.
+Below `PAPER_STEP_BUDGET`, the layers, blocks, widths, input and crop shrink with the budget.
 """
 
 import itertools
@@ -49,21 +49,21 @@ def deeplab(
 
 
 class AutoDeepLabSpace:
-    """`capacity` is the number of small training steps that the budget pays for."""
+    """`step_budget` is the number of small training steps that the budget pays for."""
 
     stages: tuple[str, ...] = ("cells",)
 
     def __init__(
         self,
         statistics: Statistics,
-        capacity: float,
+        step_budget: float,
         *,
         tiles: bool | None = None,
         skips: bool = False,
         exact: bool | None = None,
     ) -> None:
         self._statistics, self.sources = statistics, list[str]()
-        self._scale = scale = paper_scale(capacity)
+        self._scale = scale = paper_scale(step_budget)
         self._side = min(max(statistics.image_side, 64), _PAPER_SIDE * scale**1.5)
         self._sizer = Sizer.of(statistics, self._side, tiles)
         if self._sizer.tiled:
@@ -75,7 +75,7 @@ class AutoDeepLabSpace:
             stem=_eights(64 * scale**1.25),
             reach=_eights(96 * scale),
             skips=skips,
-            exact=capacity >= _EXACT_CAPACITY if exact is None else exact,
+            exact=step_budget >= _EXACT_CAPACITY if exact is None else exact,
         )
         self.protocol: tuple[Stage, ...] = (Stage("cells", "latency", max(3, round(100 * scale**2.5)), 40, 0.4, False),)
 

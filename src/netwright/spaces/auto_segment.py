@@ -13,7 +13,7 @@ class AutoSegmentSpace(AutoSpace):
 
     _enlargement = 1.45  # pretrained features at stride 8 of an enlarged image beat those at stride 4 of the original
 
-    def _first_guess(self) -> Own:
+    def _seed_architecture(self) -> Own:
         small, large = (self._side * each for each in (self._statistics.small, self._statistics.large))
         finest, cut = 4 if small < 4 else 8, 16 if large < 160 else 32
         width = min(WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48}[finest] * max(1, self._scale)))

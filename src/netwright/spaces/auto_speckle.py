@@ -7,24 +7,25 @@ autocovariance and the spectrum show.
 from collections.abc import Sequence
 
 from netwright.core.architecture import Architecture
+from netwright.core.image_level import PlainBackbone
 from netwright.core.speckle import TransformKind
-from netwright.core.whole import PlainBackbone
 from netwright.data.frames import Frames
 from netwright.data.statistics import Statistics
-from netwright.spaces.auto_whole import AutoWholeSpace, Objective
+from netwright.spaces.auto_image_level import AutoImageLevelSpace, Objective
 from netwright.spaces.base import UNRESIZED
 
 
-class AutoSpeckleSpace(AutoWholeSpace):
+class AutoSpeckleSpace(AutoImageLevelSpace):
     def __init__(
         self,
+        task: str,
         statistics: Statistics,
-        capacity: float,
+        step_budget: float,
         objectives: Sequence[Objective],
         frames: Frames,
         kinds: Sequence[TransformKind],
     ) -> None:
-        super().__init__(statistics, capacity, objectives[:1])
+        super().__init__(task, statistics, step_budget, objectives[:1])
         self._frames, self._kinds = frames, kinds
         self.sources, self.max_side = [], UNRESIZED
 

@@ -5,13 +5,13 @@ from typing import Literal, NamedTuple, Protocol, runtime_checkable
 from netwright.core.architecture import MAX_SIDE, Architecture
 from netwright.core.decisions import Domain
 
-PAPER_CAPACITY = 5e7  # small training steps, from which a published space has its full size
+PAPER_STEP_BUDGET = 5e7  # small training steps, from which a published space has its full size
 UNRESIZED = 4 * MAX_SIDE  # the `max_side` of a space for speckle frames, whose grains resizing would change
 
 
-def paper_scale(capacity: float) -> float:
+def paper_scale(step_budget: float) -> float:
     """1 for a budget that pays for a paper's search, and about a third for ten minutes on two cores."""
-    return min(1.0, capacity / PAPER_CAPACITY) ** 0.125
+    return min(1.0, step_budget / PAPER_STEP_BUDGET) ** 0.125
 
 
 class Space(Domain[Architecture], Protocol):

@@ -14,7 +14,7 @@ Edit = Callable[[Any], Sequence[Architecture]]  # from an architecture to its ne
 
 
 class Editing(ABC):
-    """A space that is spanned by edits of its first guesses."""
+    """A space that is spanned by edits of its seed architectures."""
 
     @abstractmethod
     def seeds(self) -> list[Architecture]: ...
@@ -33,7 +33,9 @@ class Editing(ABC):
 
     def decide(self, relative: Architecture, stage: str, choose: Choose) -> Architecture:
         """Each kind of edit twice, or not at all. An option is named by the traits that it changes."""
-        a = next((s for s in self.seeds() if stage == "structure" and s.lineage == relative.lineage), relative)
+        a = next(
+            (s for s in self.seeds() if stage == "structure" and s.sharing_group == relative.sharing_group), relative
+        )
         for turn, edit in enumerate(2 * self._edits(stage)):
             before = a.traits.items()
             options = {tuple(t for t in each.traits.items() if t not in before): each for each in (a, *edit(a))}

@@ -14,7 +14,7 @@ class FixedSpace:
 
     def __init__(self, architecture: Architecture, statistics: Statistics, *, tiles: bool | None = None) -> None:
         """The architecture's input becomes a tile if resizing whole images to it would erase the objects."""
-        tiles = False if architecture.whole else tiles
+        tiles = False if architecture.image_level else tiles
         sizer = Sizer.of(
             statistics, max(architecture.size), tiles if tiles is not None or not architecture.tiling else True
         )

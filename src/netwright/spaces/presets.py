@@ -1,7 +1,10 @@
 """Named architectures."""
 
+from pydantic import ValidationError
+
 from netwright.core.architecture import UNFUSED, Architecture
-from netwright.core.errors import InputError
+from netwright.core.errors import InputError, first_problem
+from netwright.core.image_level import ClassHead, DirectNeck, PlainBackbone
 from netwright.core.images import Size
 from netwright.core.operator import Operator
 from netwright.core.parts import (
@@ -21,7 +24,8 @@ from netwright.core.parts import (
     span,
 )
 from netwright.core.spine import SPINENET_49
-from netwright.core.whole import WHOLE_TASKS, ClassHead, DirectNeck, EmbedHead, PlainBackbone
+from netwright.core.task_spec import TASKS
+from netwright.core.units import parse_size
 from netwright.nets.families import FAMILIES
 from netwright.spaces.auto_deeplab import FOUND_CELL, FOUND_PATH, deeplab
 
@@ -73,10 +77,9 @@ def for_task(architecture: Architecture, task: str) -> Architecture:
         return architecture
     if neck.kind == "aspp":
         raise InputError(f"Auto-DeepLab's networks are segmenters, and cannot serve the task {task}.")
-    if task in WHOLE_TASKS:
-        grid = getattr(architecture.head, "grid", 1)
-        head = ClassHead(grid=grid) if task == "classify" else EmbedHead(grid=grid)
-        if architecture.whole:
+    if TASKS[task].labels == "image":
+        head = {"kind": TASKS[task].heads[0], "grid": getattr(architecture.head, "grid", 1)}
+        if architecture.image_level:
             return architecture.replace(task=task, head=head)
         return architecture.replace(
             task=task,
@@ -90,12 +93,20 @@ def for_task(architecture: Architecture, task: str) -> Architecture:
         )
     if neck.kind == "direct":
         raise InputError(f"An architecture for the task {architecture.task} has no neck, so it cannot serve {task}.")
-    if task == "detect":
+    if TASKS[task].labels == "boxes":
         return architecture.replace(task=task, head=DenseHead(bins=32))
     if neck.kind in UNFUSED:
         return architecture.replace(task=task, head=MaskHead())
     fusion = {"fusion": "top-down"} if neck.kind == "pyramid" else {}
     return architecture.replace(task=task, neck=neck.replace(levels=neck.levels[:1], **fusion), head=MaskHead())
+
+
+def adapted(architecture: Architecture, task: str, size: str | tuple[int, int] | None) -> Architecture:
+    architecture = for_task(architecture, task)
+    try:
+        return architecture if size is None else architecture.replace(size=parse_size(size))
+    except ValidationError as error:
+        raise InputError(f"--size {size}: {first_problem(error)}.") from None
 
 
 PRESETS = {family: _whole(family) for family in FAMILIES} | {

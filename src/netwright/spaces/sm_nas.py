@@ -1,6 +1,6 @@
 """SM-NAS (arXiv 1911.09929): whole detectors first, and then the backbone's string and the widths of the best.
 
-The choices are the paper's. Below `PAPER_CAPACITY`, input sizes, widths, regions and trials shrink with the budget,
+The choices are the paper's. Below `PAPER_STEP_BUDGET`, input sizes, widths, regions and trials shrink with the budget,
 and the backbones that it cannot pay for are left out.
 """
 
@@ -57,18 +57,20 @@ class Structure(NamedTuple):
 
 
 class SmNasSpace:
-    """`capacity` is the number of small training steps that the budget pays for. With `scratch`, the modular stage
+    """`step_budget` is the number of small training steps that the budget pays for. With `scratch`, the modular stage
     trains from random weights with GroupNorm; otherwise it remaps the weights of the structural front."""
 
     stages: tuple[str, ...] = ("structure", "modules")
 
     def __init__(
-        self, statistics: Statistics, capacity: float, *, scratch: bool = False, tiles: bool | None = None
+        self, statistics: Statistics, step_budget: float, *, scratch: bool = False, tiles: bool | None = None
     ) -> None:
         self._statistics, self._scratch = statistics, scratch
-        self._scale = scale = paper_scale(capacity)
+        self._scale = scale = paper_scale(step_budget)
         self.sources = [
-            name for i, name in enumerate(_FAMILIES) if i < 2 or capacity >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
+            name
+            for i, name in enumerate(_FAMILIES)
+            if i < 2 or step_budget >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
         ]
         if scale == 1:
             self._sizes = [size if statistics.aspect >= 1 else size[::-1] for size in _SIZES]

@@ -29,8 +29,8 @@ class SpineNetSpace:
 
     stages: tuple[str, ...] = ("wiring", "scale")
 
-    def __init__(self, auto: AutoSpace, capacity: float, *, paper_stem: bool | None = None) -> None:
-        self._scale = scale = paper_scale(capacity)
+    def __init__(self, auto: AutoSpace, step_budget: float, *, paper_stem: bool | None = None) -> None:
+        self._scale = scale = paper_scale(step_budget)
         self._whole, self._sizer = scale == 1 if paper_stem is None else paper_stem, auto.sizer
         self._guess = guess = auto.seeds()[0]
         self._published = self._whole and scale == 1
@@ -155,7 +155,7 @@ class SpineNetSpace:
         if self._whole:
             backbone = SpineBackbone(blocks=blocks, scale=scale, alpha=alpha)
             parts = {"backbone": backbone, "neck": EndpointNeck(levels=self._outputs, width=width)}
-        if self._published and guess.task == "detect":
+        if self._published and guess.spec.labels == "boxes":
             parts["head"] = RetinaHead(width=width, scales=octaves(3, 3), norm=True)
         return guess.replace(**parts, **self._sizer.fields(side))
 

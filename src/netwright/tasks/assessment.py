@@ -22,9 +22,9 @@ class Case(NamedTuple):
 
 
 class Assessment(NamedTuple):
-    merit: float
+    fitness: float
     thresholds: Thresholds | Matching | None
-    resamples: NDArray[np.floating[Any]]  # the merit on each row of `resampling`
+    resamples: NDArray[np.floating[Any]]  # the fitness on each row of `resampling`
     classes: dict[str, float]  # each one's own figure
     cases: list[Case]
 

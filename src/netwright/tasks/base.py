@@ -1,7 +1,8 @@
 """What the trainer, the exporter and the search need from a task."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
-from netwright.data.augment import Flips
-from netwright.data.dataset import Sample
+from netwright.core.recipe import DEFAULT_RECIPE, Recipe
+from netwright.data.augment import NO_FLIPS, Flips
+from netwright.data.cache import ImageCache
+from netwright.data.dataset import Dataset, Sample
+from netwright.data.statistics import Statistics
 from netwright.nets.network import Network
+from netwright.runtime.card import Thresholds
 from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
 from netwright.tasks.assessment import Assessment
@@ -39,29 +44,52 @@ def in_torch(graph: nn.Module) -> Infer:
     return torch.no_grad()(lambda images: [each.cpu().numpy() for each in graph(torch.from_numpy(images).to(device))])
 
 
-class Judge(Protocol):
-    """Scores models on one fixed list of images. A merit runs from 0 to 1, and higher is better."""
+class Validator(ABC):
+    """Scores models on one fixed list of images. A fitness is the metric from 0 to 1, where higher is better."""
+
+    @abstractmethod
+    def respond(self, network: Network, mirror: Flips) -> Response:
+        """Run a torch network on the images, mirrored that way, and mirror its results back."""
+
+    @abstractmethod
+    def assess(self, infer: Infer, architecture: Architecture, choice: Any) -> Assessment:
+        """Score an exported graph, whose post-processing is `choice`."""
 
     def score(self, network: Network) -> float:
-        """The merit in torch."""
-
-    def respond(self, network: Network, mirror: Flips) -> Response:
-        """With the images mirrored, and the results mirrored back."""
+        """The fitness of a torch network."""
+        return self.respond(network, NO_FLIPS).score
 
     def tune(self, network: Network) -> Sequence[Any]:
         """The post-processing that serves the network best, and then any that is faster, for a tight latency limit."""
-
-    def assess(self, infer: Infer, architecture: Architecture, choice: Any) -> Assessment:
-        """Of a graph with that post-processing."""
+        return [None]
 
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> object:
         """One image's result from the outputs for its tiles."""
+        return outputs[0]
 
 
-class Task(Protocol):
-    metric: str
-    output_names: tuple[str, ...]
+class Task(ABC):
+    """The part of a task that needs torch. `core.task_spec` has the rest."""
 
+    def __init__(
+        self,
+        dataset: Dataset,
+        statistics: Statistics,
+        cache: ImageCache,
+        recipe: Recipe = DEFAULT_RECIPE,
+        *,
+        metric: str | None = None,
+        suppression: str = "auto",
+    ) -> None:
+        self.dataset, self.statistics, self.cache, self.recipe = dataset, statistics, cache, recipe
+        self.metric, self.suppression = metric or next(iter(dataset.spec.metrics)), suppression
+
+    @property
+    def num_classes(self) -> int:
+        """What the head is sized for."""
+        return len(self.dataset.classes)
+
+    @abstractmethod
     def batch(
         self,
         samples: Sequence[Sample],
@@ -70,15 +98,25 @@ class Task(Protocol):
         rng: np.random.Generator,
         device: torch.device,
     ) -> tuple[Tensor, Any]:
-        """Augmented network inputs, and the targets that `loss` takes."""
+        """Augmented network inputs, and the targets that `losses` takes."""
 
-    def loss(self, network: Network, images: Tensor, targets: Any) -> Tensor:
-        """The task runs the network itself, since what a second stage trains on depends on the targets."""
+    @abstractmethod
+    def losses(self, network: Network, images: Tensor, targets: Any, progress: float = 0) -> dict[str, Tensor]:
+        """Scalars by name. The task runs the network itself, since what a second stage trains on depends on the
+        targets. `progress` goes from 0 to 1 over the training."""
+
+    @abstractmethod
+    def validator(self, samples: Sequence[Sample]) -> Validator: ...
+
+    @staticmethod
+    @abstractmethod
+    def build_graph(network: Network, classes: int, thresholds: Thresholds | None = None) -> nn.Module:
+        """The network with its pre-processing and post-processing: from uint8 [N, H, W, 3] to model.onnx's outputs."""
 
     def graph(self, network: Network, choice: Any = None) -> nn.Module:
-        """The network with its pre-processing, and the post-processing that a judge chose or else the usual one."""
+        """The same, with the post-processing that a validator chose."""
+        return self.build_graph(network, self.num_classes)
 
-    def reported(self, merit: float) -> float:
+    def reported(self, fitness: float) -> float:
         """The value of the metric."""
-
-    def judge(self, samples: Sequence[Sample]) -> Judge: ...
+        return fitness

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from netwright.data.augment import NO_FLIPS, Flips
 from netwright.data.dataset import Sample
 
-_KEPT_GAIN = 0.8  # of the gain over chance, which mirrored images must keep
 _LEAST_GAIN = 0.05
 _CLEAR, _KEPT_SEPARATION = 2.0, 0.5  # standard errors; and a share of what parts two classes in upright images
 _EXAMPLES = 8  # of each class
@@ -41,14 +40,15 @@ def with_every_class(validation: Sequence[Sample], training: Sequence[Sample]) -
     return chosen
 
 
-def safe_flips(respond: Callable[[Flips], Response], classes: Sequence[int]) -> Flips | None:
-    """None while the model is too near chance to tell. `classes` are those in training."""
+def safe_flips(respond: Callable[[Flips], Response], classes: Sequence[int], tolerance: float) -> Flips | None:
+    """None while the model is too near chance to tell. `classes` are those in training, and `tolerance` is the
+    share of its gain over chance that the model must keep on mirrored images."""
     upright = respond(NO_FLIPS)
     if (gain := upright.score - upright.chance) < _LEAST_GAIN:
         return None
     ways, barred = [], []
     for mirrored in map(respond, (Flips(horizontal=True), Flips(vertical=True))):
-        ways.append(bool(mirrored.score - upright.chance >= _KEPT_GAIN * gain))
+        ways.append(bool(mirrored.score - upright.chance >= tolerance * gain))
         by_class = ways[-1] and upright.class_scores is not None
         barred.append(tuple(sorted(set(classes) - _distinct(upright, mirrored))) if by_class else ())
     return Flips(ways[0], ways[1], (barred[0], barred[1]))

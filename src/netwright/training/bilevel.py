@@ -104,4 +104,4 @@ class Bilevel:
     def _loss(self, half: int, flips: Flips) -> Tensor:
         self._trellis.use(self.choices[self._turn], learning=bool(half))
         batch = self._task.batch(next(self._batches[half]), self.network.architecture, flips, self._rng, self._device)
-        return self._task.loss(self.network, *batch)
+        return torch.stack(list(self._task.losses(self.network, *batch).values())).sum()

@@ -12,14 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from netwright.core.recipe import DEFAULT_RECIPE, Recipe
 from netwright.nets.decoupled import DecoupledConv2d
 from netwright.nets.network import IDENTITIES
 from netwright.nets.remap import overlay
 
-_BETAS, _EPSILON = (0.9, 0.99), 1e-8
-_WEIGHT_DECAY = 0.02
+_EPSILON = 1e-8
 _FRESH = 0.3  # the latest gradient's own share of a step, beside the momentum's
-_AVERAGE_SPAN = 0.1  # the average looks back over about this share of a tensor's steps
 
 
 @dataclass(frozen=True)
@@ -94,19 +93,21 @@ class SharedWeights:
             if name.startswith(IDENTITIES):
                 buffer.data = self._buffers.setdefault(f"{name}{list(buffer.shape)}", buffer.data)
 
-    def optimiser(self, network: nn.Module, backbone_rate: float) -> Optimiser:
-        """Bind `network` for training. It is valid until the next `adopt`. A part's `pace` scales its rate."""
+    def optimiser(self, network: nn.Module, recipe: Recipe = DEFAULT_RECIPE) -> Optimiser:
+        """Bind `network` for training. It is valid until the next `adopt`. A part's `lr_scale` scales its rate."""
         self.bind(network, averaged=False)
         groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]] = {}
         for name, parameter, slot in self._views(network):
             if parameter.requires_grad:
                 part = name.partition(".")[0]
-                rate = getattr(network.get_submodule(part), "pace", backbone_rate if part == "backbone" else 1.0)
+                rate = getattr(
+                    network.get_submodule(part), "lr_scale", recipe.backbone_rate if part == "backbone" else 1.0
+                )
                 decoupled = isinstance(network.get_submodule(name.rpartition(".")[0]), DecoupledConv2d)
-                decay = _WEIGHT_DECAY if parameter.ndim > 1 and not decoupled else 0.0
+                decay = recipe.weight_decay if parameter.ndim > 1 and not decoupled else 0.0
                 dense = slot.weight.shape[1:] == self._slots[name].weight.shape[1:]  # the fused kernel needs that
                 groups.setdefault((rate, decay, dense), []).append((parameter, slot))
-        return Optimiser(groups)
+        return Optimiser(groups, recipe)
 
     def _views(self, network: nn.Module) -> Iterator[tuple[str, nn.Parameter, _Slot]]:
         for name, parameter in network.named_parameters():
@@ -124,8 +125,10 @@ class Optimiser:
     which makes up for gradients that are one update old.
     """
 
-    def __init__(self, groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]]) -> None:
-        self._groups = groups
+    def __init__(
+        self, groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]], recipe: Recipe
+    ) -> None:
+        self._groups, self._recipe = groups, recipe
         self._parameters = [parameter for group in groups.values() for parameter, _ in group]
         self._slots = [slot for group in groups.values() for _, slot in group]
 
@@ -153,16 +156,16 @@ class Optimiser:
                 fused=dense,
                 capturable=slots[0].steps.is_cuda,  # or it would wait for the GPU at each tensor
                 amsgrad=False,
-                beta1=_BETAS[0],
-                beta2=_BETAS[1],
+                beta1=self._recipe.betas[0],
+                beta2=self._recipe.betas[1],
                 lr=learning_rate * rate * (1 - _FRESH),
                 weight_decay=decay / (1 - _FRESH),
                 eps=_EPSILON,
                 maximize=False,
             )
             spreads = torch._foreach_sqrt([slot.second_moment for slot in slots])
-            unbiased = (1 - _BETAS[1] ** torch.stack([slot.steps for slot in slots]).double()).sqrt()
+            unbiased = (1 - self._recipe.betas[1] ** torch.stack([slot.steps for slot in slots]).double()).sqrt()
             torch._foreach_add_(spreads, (_EPSILON * unbiased).tolist())
             torch._foreach_addcdiv_(weights, latest, spreads, (-learning_rate * rate * _FRESH * unbiased).tolist())
-        rates = (1 / (1 + _AVERAGE_SPAN * torch.stack([slot.steps for slot in self._slots]))).tolist()
+        rates = (1 / (1 + self._recipe.ema_span * torch.stack([slot.steps for slot in self._slots]))).tolist()
         torch._foreach_lerp_([slot.average for slot in self._slots], [slot.weight for slot in self._slots], rates)

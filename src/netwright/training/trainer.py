@@ -1,14 +1,13 @@
-"""The one training loop. Its schedule follows wall time, so a budget holds on any machine."""
+"""The one training loop."""
 
 import itertools
 import logging
 import math
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,53 +15,22 @@ import torch
 from torch import Tensor, nn
 
 from netwright.core.errors import is_out_of_memory
-from netwright.data.augment import Flips
+from netwright.data.augment import NO_FLIPS
 from netwright.data.dataset import Sample
 from netwright.nets.decoupled import ORTHONORMALITY, DecoupledConv2d, orthonormality
 from netwright.nets.folding import folded
 from netwright.nets.network import Network
 from netwright.tasks.base import Task
-from netwright.training.machine import has_bfloat16, release_memory, using_threads
+from netwright.training.device import has_bfloat16, release_memory, using_threads
+from netwright.training.schedule import LRSchedule
 from netwright.training.sharing import Optimiser, SharedWeights
 
-_WARM_UP, _DECAY = 0.03, 0.7  # shares of the schedule
+type Tick = Callable[[], None]  # is called between steps, and may stop the training by raising
 _PRECISION_TRIALS = 4  # steps in each precision before a network settles on the faster
 _LOG = logging.getLogger(__name__)
 _RELEASE_SECONDS = 10
 _MOST_BAD_STEPS = 3
 _LEAST_BATCH = 2  # down to which a batch is halved while it does not fit in memory
-
-
-@dataclass(frozen=True)
-class Recipe:
-    batch_size: int
-    learning_rate: float
-    backbone_rate: float  # relative to the rest
-    frozen_start: bool  # whether the backbone's first stage keeps its pretrained weights, and needs no backward pass
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """The learning rate rises briefly, holds, and falls to zero at the time `end`, or after `steps` steps if that is
-    sooner. Times are `time.monotonic`'s."""
-
-    start: float
-    end: float
-    steps: float = math.inf
-    taken: int = 0  # before training takes it up
-
-    def shifted(self, seconds: float) -> Schedule:
-        return replace(self, start=self.start + seconds, end=self.end + seconds)
-
-    def at(self, share: float) -> float:
-        return self.start + share * (self.end - self.start)
-
-    def progress(self, now: float, taken: int = 0) -> float:
-        return max((now - self.start) / max(self.end - self.start, 1e-9), (self.taken + taken) / self.steps)
-
-    def factor(self, now: float, taken: int = 0) -> float:
-        done = self.progress(now, taken)
-        return max(0.0, min(0.02 + done / _WARM_UP, 1.0, (1 - done) / _DECAY))
 
 
 @dataclass(eq=False)
@@ -75,6 +43,9 @@ class Learner:
     steps: int = 0
     failure: str | None = None
     bad_steps: int = 0  # in a row
+    recent: list[tuple[float, dict[str, float]]] = field(
+        default_factory=list
+    )  # rates and losses, until they are logged
     step_seconds: dict[bool, list[float]] = field(default_factory=lambda: {False: [], True: []})  # by use of bfloat16
 
     def prefers_bfloat16(self) -> bool:
@@ -83,10 +54,11 @@ class Learner:
 
 
 class Trainer:
-    def __init__(self, task: Task, samples: Sequence[Sample], recipe: Recipe, device: torch.device, seed: int) -> None:
-        self._task, self.samples, self._recipe, self.device, self.seed = task, samples, recipe, device, seed
-        self._has_bfloat16 = has_bfloat16(device)
-        self.steps, self._next_release = 0, 0.0
+    def __init__(self, task: Task, device: torch.device, seed: int, now: Callable[[], float]) -> None:
+        """`now` gives the seconds that schedules are in."""
+        self.task, self.device, self.seed, self.now = task, device, seed, now
+        self.samples, self._recipe, self._has_bfloat16 = task.dataset.split("train"), task.recipe, has_bfloat16(device)
+        self.flips, self.steps, self._next_release = NO_FLIPS, 0, 0.0
         self.reshuffle()
 
     def reshuffle(self, *salt: int) -> None:
@@ -97,38 +69,35 @@ class Trainer:
     def steps_in(self, epochs: int) -> int:
         return math.ceil(epochs * len(self.samples) / self._recipe.batch_size)
 
-    def enrol(self, network: Network, weights: SharedWeights) -> Learner:
+    def register(self, network: Network, weights: SharedWeights) -> Learner:
         """Take a newly built network. It inherits whatever `weights` already holds."""
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._frozen(network).requires_grad_(False)
         weights.adopt(network)
         return Learner(network, weights, self._recipe.batch_size)
 
-    def train(
-        self, shares: Mapping[Learner, float], schedule: Schedule, until: float, flips: Flips, tick: Callable[[], None]
-    ) -> None:
+    def train(self, shares: Mapping[Learner, float], schedule: LRSchedule, until: float, tick: Tick) -> None:
         """Take steps on the learners in turn, in proportion to `shares`, until `until` or the schedule's last step.
 
-        Small layers keep several cores busy badly. So on a CPU, two lanes take steps at once, each on half of the
-        threads, and a gradient may be one update old. Everything but the passes through the network holds a lock.
+        Small layers keep several cores busy badly. So on a CPU, two training threads take steps at once, each on half
+        of the cores, and a gradient may be one update old. Everything but the passes through the network holds a lock.
         """
-        optimisers = {each: each.weights.optimiser(each.network, self._recipe.backbone_rate) for each in shares}
+        optimisers = {each: each.weights.optimiser(each.network, self._recipe) for each in shares}
         taken, first, lock, done = dict.fromkeys(shares, 0), self.steps, threading.Lock(), threading.Event()
-        threads, lanes = torch.get_num_threads(), self._lanes(shares)
+        cores, threads = torch.get_num_threads(), self._training_threads(shares)
 
-        def lane(tick: Callable[[], None]) -> None:
-            with using_threads(threads // lanes), lock:
+        def take_steps(tick: Tick) -> None:
+            with using_threads(cores // threads), lock:
                 try:
                     while (able := [each for each in shares if not each.failure]) and not done.is_set():
-                        now, count = time.monotonic(), self.steps - first
+                        now, count = self.now(), self.steps - first
                         if now >= until or schedule.taken + count >= schedule.steps:
                             break
                         learner = min(able, key=lambda each: (taken[each] + 0.5) / shares[each])
-                        learner.network.backbone.progress = schedule.progress(now, count)
                         taken[learner], self.steps = taken[learner] + 1, self.steps + 1
-                        rate = self._recipe.learning_rate * schedule.factor(now, count)
-                        self._step(learner, optimisers[learner], rate, flips, lock)
-                        learner.weights.count_step((time.monotonic() - now) / lanes)
+                        rate = schedule.learning_rate(self._recipe, now, count)
+                        self.step(learner, optimisers[learner], rate, schedule.progress(now, count), lock)
+                        learner.weights.count_step((self.now() - now) / threads)
                         if now > self._next_release:
                             self._next_release = now + _RELEASE_SECONDS
                             release_memory()
@@ -140,19 +109,19 @@ class Trainer:
             for learner in shares:
                 self._set_training(learner.network)
                 stack.enter_context(folded(self._frozen(learner.network)))
-            stack.enter_context(using_threads(threads))
-            pool = stack.enter_context(ThreadPoolExecutor(lanes))
-            others = [pool.submit(lane, lambda: None) for _ in range(lanes - 1)]
-            lane(tick)
+            stack.enter_context(using_threads(cores))
+            pool = stack.enter_context(ThreadPoolExecutor(threads))
+            others = [pool.submit(take_steps, lambda: None) for _ in range(threads - 1)]
+            take_steps(tick)
             for other in others:
                 other.result()
         release_memory()
 
     @torch.no_grad()
-    def settle(self, learner: Learner, batches: int, flips: Flips, seconds: float = math.inf) -> Network:
+    def recalibrate_batch_norm(self, learner: Learner, batches: int, seconds: float = math.inf) -> Network:
         """The learner's network, ready to predict: averaged weights, with BatchNorm statistics measured for them
         over `batches` batches, or as many as fit in `seconds`."""
-        until = time.monotonic() + seconds
+        until = self.now() + seconds
         network = learner.network
         learner.weights.bind(network, averaged=True)
         network.backbone.progress = 0
@@ -171,31 +140,27 @@ class Trainer:
         ):
             for norm in norms:
                 norm.momentum = 1 / count
-            forward(self._task.batch(samples, network.architecture, flips, rng, self.device)[0])
-            if time.monotonic() > until:
+            forward(self.task.batch(samples, network.architecture, self.flips, rng, self.device)[0])
+            if self.now() > until:
                 break
         return network.eval()
 
-    def _lanes(self, learners: Iterable[Learner]) -> int:
-        """Decoupled layers and identity losses change their own tensors in a forward pass, so they must take turns."""
-        alone = any(
-            each.network.architecture.operator or each.network.architecture.task == "embed" for each in learners
-        )
+    def _training_threads(self, learners: Iterable[Learner]) -> int:
+        """Decoupled layers and some losses change their own tensors in a forward pass, so they must take turns."""
+        alone = self.task.dataset.spec.stateful_loss or any(each.network.architecture.operator for each in learners)
         return 1 if alone or self.device.type != "cpu" or torch.get_num_threads() % 2 else 2
 
-    def _step(
-        self, learner: Learner, optimiser: Optimiser, learning_rate: float, flips: Flips, lock: threading.Lock
-    ) -> None:
+    def step(self, learner: Learner, optimiser: Optimiser, rate: float, progress: float, lock: threading.Lock) -> None:
         try:
             samples = list(itertools.islice(self._order, learner.batch_size))
-            batch = self._task.batch(samples, learner.network.architecture, flips, self._rng, self.device)
+            batch = self.task.batch(samples, learner.network.architecture, self.flips, self._rng, self.device)
             lock.release()
             try:
-                gradients = self._gradients(learner, optimiser, *batch)
+                gradients, losses = self._gradients(learner, optimiser, progress, *batch)
             finally:
                 lock.acquire()
         except (RuntimeError, MemoryError) as error:
-            self.steps -= 1  # it was counted as it began, for the other lane's sake
+            self.steps -= 1  # it was counted as it began, for the other thread's sake
             if (
                 isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error)
             ) and learner.batch_size >= 2 * _LEAST_BATCH:
@@ -207,22 +172,25 @@ class Trainer:
         learner.steps += 1
         learner.bad_steps = 0 if gradients else learner.bad_steps + 1
         if gradients:
-            optimiser.update(gradients, learning_rate)
+            optimiser.update(gradients, rate)
+            learner.recent.append((rate, losses))
         elif learner.bad_steps >= _MOST_BAD_STEPS:
             learner.failure = f"training diverged: {_MOST_BAD_STEPS} gradients in a row were not finite"
 
     def _gradients(
-        self, learner: Learner, optimiser: Optimiser, images: Tensor, targets: Any
-    ) -> Sequence[Tensor] | None:
-        half, start = self._has_bfloat16 and learner.prefers_bfloat16(), time.perf_counter()
+        self, learner: Learner, optimiser: Optimiser, progress: float, images: Tensor, targets: Any
+    ) -> tuple[Sequence[Tensor] | None, dict[str, float]]:
+        network, half, start = learner.network, self._has_bfloat16 and learner.prefers_bfloat16(), self.now()
+        network.backbone.progress = progress
         with torch.autocast(self.device.type, torch.bfloat16, enabled=half):
-            loss = self._task.loss(learner.network, images, targets)
-        if learner.network.architecture.operator:
-            loss = loss + ORTHONORMALITY * orthonormality(learner.network)
-        gradients = optimiser.gradients(loss)
+            losses = self.task.losses(network, images, targets, progress)
+        if network.architecture.operator:
+            losses["orthonormality"] = torch.as_tensor(ORTHONORMALITY * orthonormality(network), device=self.device)
+        weighted = torch.stack([self._recipe.loss_weights.get(name, 1) * each for name, each in losses.items()])
+        gradients = optimiser.gradients(weighted.sum())
         if len(learner.step_seconds[half]) < _PRECISION_TRIALS:
-            learner.step_seconds[half].append(time.perf_counter() - start)
-        return gradients
+            learner.step_seconds[half].append(self.now() - start)
+        return gradients, dict(zip(losses, weighted.tolist(), strict=True))
 
     def _set_training(self, network: Network) -> None:
         network.train()

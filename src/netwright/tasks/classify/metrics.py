@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-METRICS = ("accuracy",)
+from netwright.data.dataset import Dataset
+from netwright.runtime.model import Model
 
 
 def summary(truths: Sequence[str], answers: Sequence[str], classes: Sequence[str]) -> dict[str, Any]:
@@ -23,3 +24,9 @@ def summary(truths: Sequence[str], answers: Sequence[str], classes: Sequence[str
         "class_f1": {name: 2 * pairs[name, name] / (actual[name] + claimed[name]) for name in names},
         "confusion": confusion,
     }
+
+
+def evaluate(model: Model, dataset: Dataset, split: str) -> dict[str, Any]:
+    samples = dataset.split(split)
+    answers = [found.label for found in model.stream(sample.source for sample in samples)]
+    return summary([dataset.classes[sample.labels[0]] for sample in samples], answers, model.classes)

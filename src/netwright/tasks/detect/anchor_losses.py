@@ -13,7 +13,7 @@ from netwright.tasks.detect.soft_iou import soft_iou_loss
 from netwright.tasks.detect.targets import IGNORED, Targets, match, sample
 
 
-def retina_loss(outputs: list[Tensor], targets: Targets) -> Tensor:
+def retina_loss(outputs: list[Tensor], targets: Targets) -> dict[str, Tensor]:
     logits, offsets, anchors, *overlaps = outputs
     matches = match(anchors.expand_as(offsets), targets, 0.5, 0.4, rescue=True)
     image, anchor = (matches >= 0).nonzero(as_tuple=True)
@@ -22,20 +22,23 @@ def retina_loss(outputs: list[Tensor], targets: Targets) -> Tensor:
     wanted[image, anchor, targets.labels[objects]] = 1
     class_loss = (sigmoid_focal_loss(logits, wanted).sum(2) * targets.weights(matches)).sum()
     box_loss = (offsets[image, anchor] - encode(targets.boxes[objects], anchors[anchor])).abs().sum(1)
-    loss = (class_loss + (box_loss * targets.weights(objects)).sum()) / max(1, len(objects))
+    count = max(1, len(objects))
+    losses = {"class": class_loss / count, "box": (box_loss * targets.weights(objects)).sum() / count}
     if overlaps:
         boxes, scores = decode(offsets[image, anchor], anchors[anchor]), logits[image, anchor, targets.labels[objects]]
-        loss = loss + soft_iou_loss(overlaps[0][image, anchor, 0], boxes, targets.boxes[objects], scores.sigmoid())
-    return loss
+        losses["soft_iou"] = soft_iou_loss(
+            overlaps[0][image, anchor, 0], boxes, targets.boxes[objects], scores.sigmoid()
+        )
+    return losses
 
 
-def two_stage_loss(head: Regions, maps: list[Tensor], targets: Targets) -> Tensor:
+def two_stage_loss(head: Regions, maps: list[Tensor], targets: Targets) -> dict[str, Tensor]:
     guesses = head.rpn(maps)
     loss = _proposal_loss(guesses, head.rpn.spread, targets)
     if guesses.locations is not None:
         loss = loss + location_loss(guesses.locations, head.rpn, maps, targets)
         loss = loss + shape_loss(guesses.anchors, head.rpn, maps, targets)
-    boxes = head.rpn.propose(guesses, maps)
+    losses, boxes = {"proposals": loss}, head.rpn.propose(guesses, maps)
     usable = torch.ones_like(boxes[..., 0], dtype=torch.bool)
     truth, present = _padded(targets, len(boxes))
     for number, stage in enumerate(head.stages):
@@ -54,11 +57,11 @@ def two_stage_loss(head: Regions, maps: list[Tensor], targets: Targets) -> Tenso
         own = offsets[rows, labels.clamp(max=offsets.shape[1] - 1)]
         box_loss = (own - encode(targets.boxes[matches[rows]], boxes[rows], stage.spread)).abs().sum(1)
         total = (class_loss.index_add(0, rows, box_loss) * targets.weights(matches)).sum()
-        loss = loss + 0.5**number * total / (matches != IGNORED).sum().clamp(min=1)
+        losses[f"stage_{number + 1}"] = 0.5**number * total / (matches != IGNORED).sum().clamp(min=1)
 
         boxes = clipped(decode(offsets[:, 0].detach(), boxes, stage.spread), maps[0], head.strides[0])
         boxes, usable = boxes.unflatten(0, places.shape), places >= truth.shape[1]
-    return loss
+    return losses
 
 
 def _proposal_loss(guesses: Guesses, spread: Spread, targets: Targets) -> Tensor:

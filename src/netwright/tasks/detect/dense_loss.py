@@ -30,7 +30,7 @@ class Matches(NamedTuple):
     share: Tensor  # [positives]: sums to 1 over an object's cells
 
 
-def dense_loss(maps: list[Tensor], targets: Targets, strides: tuple[int, ...]) -> Tensor:
+def dense_loss(maps: list[Tensor], targets: Targets, strides: tuple[int, ...]) -> dict[str, Tensor]:
     class_weights, size = targets.class_weights, targets.size
     classes = len(class_weights)
     cells = cell_table(size, strides, maps[0].device)
@@ -60,11 +60,14 @@ def dense_loss(maps: list[Tensor], targets: Targets, strides: tuple[int, ...]) -
     )
     # Every object weighs the same here. Weighing by quality would starve those that are not yet found.
     weights = share * class_weights[labels]
-    object_loss = (_BOX_WEIGHT * box_loss + _BINS_WEIGHT * bins_loss + naming) @ weights / weights.sum().clamp(min=1e-6)
+    weights = weights / weights.sum().clamp(min=1e-6)
+    losses = {
+        "class": class_loss.sum() / quality.sum().clamp(min=1) + naming @ weights,
+        "box": (_BOX_WEIGHT * box_loss + _BINS_WEIGHT * bins_loss) @ weights,
+    }
     if end < outputs.shape[1]:
-        scores = logits.detach()[rows, labels].sigmoid()
-        object_loss = object_loss + soft_iou_loss(positives[:, end], predicted, boxes, scores)
-    return class_loss.sum() / quality.sum().clamp(min=1) + object_loss
+        losses["soft_iou"] = soft_iou_loss(positives[:, end], predicted, boxes, logits.detach()[rows, labels].sigmoid())
+    return losses
 
 
 def assign(

@@ -15,7 +15,7 @@ from netwright.nets.network import Network, normalise
 from netwright.nets.suppression import suppress
 
 _VOTE_IOU = 0.6
-Outputs = tuple[Tensor, Tensor, Tensor, Tensor]  # `runtime.detections.OUTPUTS`
+Outputs = tuple[Tensor, Tensor, Tensor, Tensor]  # boxes, scores, labels and image indices
 
 
 class Suppression(NamedTuple):

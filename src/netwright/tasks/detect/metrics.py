@@ -9,10 +9,10 @@ import hotcoco
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from netwright.data.dataset import Role, Sample
+from netwright.data.dataset import Dataset, Role, Sample
 from netwright.runtime.detections import Detections
+from netwright.runtime.model import Model
 
-METRICS = ("ap", "count_mae")
 _ANY_AREA = 1e10
 _MOST_PAIRS = 5_000_000
 _RECALL_CAP = 300
@@ -182,7 +182,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Objective:
-    """A metric as a merit from 0 to 1, which is what a search maximises. A count error is relative to `mean_count`."""
+    """A metric as a fitness from 0 to 1, which a search maximises. A count error is relative to `mean_count`."""
 
     metric: str
     mean_count: float
@@ -190,7 +190,7 @@ class Objective:
     def threshold(self, scores: Scores) -> float:
         return scores.best_threshold if self.metric == "ap" else scores.counting_threshold()
 
-    def merit(self, scores: Scores, floor: float = 0.0) -> float:
+    def fitness(self, scores: Scores, floor: float = 0.0) -> float:
         """`floor` is the score under which the graph gives no boxes."""
         if self.metric == "ap":
             return scores.ap
@@ -201,8 +201,8 @@ class Objective:
             return scores.resampled_ap(weights)
         return 1 / (1 + weights @ scores.miscounts(min_score) / weights.shape[1] / self.mean_count)
 
-    def reported(self, merit: float) -> float:
-        return merit if self.metric == "ap" else (1 / merit - 1) * self.mean_count
+    def reported(self, fitness: float) -> float:
+        return fitness if self.metric == "ap" else (1 / fitness - 1) * self.mean_count
 
 
 def _weighted_ap(
@@ -223,3 +223,10 @@ def _weighted_ap(
 def _xywh(boxes: NDArray[np.float32]) -> NDArray[np.float64]:
     corners = boxes.astype(np.float64)
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+
+
+def evaluate(model: Model, dataset: Dataset, split: str) -> dict[str, Any]:
+    samples = dataset.split(split)
+    cap = max(model.card.thresholds.max_detections if model.card.thresholds else 0, detection_cap(samples))
+    predictions = model.predict([sample.path for sample in samples], min_score=0)
+    return Truth(samples, dataset.classes, cap).score(predictions).summary(model.min_score)

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-METRICS = ("recall_at_1", "accuracy")
+from netwright.core.errors import InputError
+from netwright.data.dataset import Dataset
+from netwright.runtime.model import Model
+
 FALSE_ACCEPT_RATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 _PAIRS, _FOLDS = 3000, 10  # of each kind, as LFW has
 _CELLS = 4_000_000  # similarities at one time
@@ -127,3 +130,27 @@ def open_set_threshold(embeddings: Floats, labels: Ints) -> float:
 def _chunks(count: int) -> Iterator[Ints]:
     step = max(1, _CELLS // count)
     return (np.arange(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def evaluate(model: Model, dataset: Dataset, split: str) -> dict[str, Any]:
+    listed, count = dataset.pairs.get(split, []), len(dataset.split(split))
+    places = {s: i for i, s in enumerate(dict.fromkeys([*dataset.split(split), *(s for p in listed for s in p[:2])]))}
+    labels = np.array([sample.labels[0] for sample in places][:count])
+    if not can_be_scored(labels):
+        raise InputError(f"The {split} split of {dataset.path} needs two identities, and two images of one of them.")
+    embeddings = np.stack([found.embedding for found in model.stream(sample.source for sample in places)])
+    pairs = draw_pairs(labels)
+    if listed:
+        pairs = Pairs(*map(np.array, zip(*((places[a], places[b], same) for a, b, same in listed), strict=True)))
+    scores, matching = pairs.scores(embeddings), model.card.matching
+    assert matching
+    return {
+        "accuracy": ten_fold_accuracy(scores, pairs.same),
+        "recall_at_1": recall_at_1(embeddings[:count], labels),
+        "tar_at_far": true_accept_rates(embeddings, labels, pairs if listed else None),
+        "threshold": matching.verify,
+        "accuracy_at_threshold": float(((scores >= matching.verify) == pairs.same).mean()),
+        "separability": dict(zip(("mean", "std"), matching.separability, strict=True)),
+        "identities": len(set(labels.tolist())),
+        "pairs": len(scores),
+    }

@@ -7,7 +7,7 @@ from torch.nn import functional
 from netwright.core.images import VOID
 
 
-def segment_loss(logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor:
+def segment_losses(logits: Tensor, labels: Tensor, class_weights: Tensor) -> dict[str, Tensor]:
     """[N, classes, h, w] logits, which are resized to the [N, H, W] labels."""
     classes = logits.shape[1]
     logits = functional.interpolate(logits.float().contiguous(), labels.shape[1:], mode="bilinear")
@@ -21,4 +21,5 @@ def segment_loss(logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tenso
     hits = logits.new_zeros(classes).index_add(0, known.flatten(), (own.exp() * labelled).flatten())
     guesses = (logs.exp() * labelled[:, None]).sum((0, 2, 3))
     present = truths > 0
-    return entropy + ((1 - 2 * hits / (truths + guesses + 1)) * present).sum() / present.sum().clamp(min=1)
+    dice = ((1 - 2 * hits / (truths + guesses + 1)) * present).sum() / present.sum().clamp(min=1)
+    return {"class": entropy, "dice": dice}

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.core.images import Pixels
-
-METRICS = ("miou",)
+from netwright.data.dataset import Dataset
+from netwright.runtime.model import Model
 
 
 class Confusion:
@@ -52,3 +52,11 @@ class Confusion:
             "pixel_accuracy": float(hits.sum() / max(1, truths.sum())),
             "class_iou": ious,
         }
+
+
+def evaluate(model: Model, dataset: Dataset, split: str) -> dict[str, Any]:
+    samples, confusion = dataset.split(split), Confusion(dataset.classes, model.classes)
+    for sample, found in zip(samples, model.stream(sample.path for sample in samples), strict=True):
+        assert sample.mask
+        confusion.add(sample.mask.read(), found.mask)
+    return confusion.summary()

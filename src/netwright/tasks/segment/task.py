@@ -1,6 +1,7 @@
 """Segmentation as a `Task`."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,31 +14,26 @@ from netwright.core.architecture import Architecture
 from netwright.core.images import Pixels
 from netwright.data.augment import NO_FLIPS, Flips, crop_samples, jitter_colour
 from netwright.data.cache import ImageCache
-from netwright.data.dataset import Dataset, Sample
-from netwright.data.statistics import Statistics
+from netwright.data.dataset import Sample
 from netwright.nets.network import Network, normalise
-from netwright.runtime.segmentation import OUTPUTS, Segmentation, join_masks
+from netwright.runtime.segmentation import Segmentation, join_masks
 from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
 from netwright.tasks.assessment import Assessment, Case, chosen, resampling
-from netwright.tasks.base import balancing_weights, batch_size, in_torch
+from netwright.tasks.base import Task, Validator, balancing_weights, batch_size, in_torch
 from netwright.tasks.mirroring import Response
-from netwright.tasks.segment.loss import segment_loss
-from netwright.tasks.segment.metrics import METRICS, Confusion
+from netwright.tasks.segment.loss import segment_losses
+from netwright.tasks.segment.metrics import Confusion
 from netwright.tasks.viewing import view
 
 _CROP_SHARE, _CROP_MARGIN = 0.375, 32  # a crop's least share of the image's side, and what context adds to the usual
 _LABEL_STRIDE = 2  # the loss looks at one point in this many pixels each way
 
 
-class Segmenting:
-    metric = METRICS[0]
-    output_names: tuple[str, ...] = OUTPUTS
-
-    def __init__(self, dataset: Dataset, statistics: Statistics, cache: ImageCache, least_crop: int) -> None:
-        self._classes, self._statistics, self._cache, self._least_crop = dataset.classes, statistics, cache, least_crop
-        areas = np.pad(statistics.areas, (0, len(dataset.classes) - len(statistics.areas)))
-        self._class_weights = balancing_weights(areas, 100)
+class SegmentationTask(Task):
+    @cached_property
+    def _class_weights(self) -> Tensor:
+        return balancing_weights(np.pad(self.statistics.areas, (0, self.num_classes - len(self.statistics.areas))), 100)
 
     def batch(
         self,
@@ -47,24 +43,24 @@ class Segmenting:
         rng: np.random.Generator,
         device: torch.device,
     ) -> tuple[Tensor, Tensor]:
-        side = max(self._least_crop + _CROP_MARGIN, _CROP_SHARE * architecture.side(self._statistics.image_side))
-        samples, images, placements = crop_samples(samples, self._cache, architecture, side, flips, rng, device)
+        side = max(self.recipe.least_crop + _CROP_MARGIN, _CROP_SHARE * architecture.side(self.statistics.image_side))
+        samples, images, placements = crop_samples(
+            samples, self.cache, architecture, side, flips, rng, device, self.recipe
+        )
         crop = images.shape[2], images.shape[1]
-        masks = zip(self._cache.masks(samples), placements, strict=True)
+        masks = zip(self.cache.masks(samples), placements, strict=True)
         labels = np.stack([placement.mask(mask, crop, _LABEL_STRIDE) for mask, placement in masks])
-        return normalise(jitter_colour(images, rng)), torch.from_numpy(labels).to(device).long()
+        return normalise(jitter_colour(images, rng, self.recipe)), torch.from_numpy(labels).to(device).long()
 
-    def loss(self, network: Network, images: Tensor, targets: Tensor) -> Tensor:
-        return segment_loss(network(images)[0], targets, self._class_weights.to(images.device))
+    def losses(self, network: Network, images: Tensor, targets: Tensor, progress: float = 0) -> dict[str, Tensor]:
+        return segment_losses(network(images)[0], targets, self._class_weights.to(images.device))
 
-    def graph(self, network: Network, choice: None = None) -> nn.Module:
+    @staticmethod
+    def build_graph(network: Network, classes: int, thresholds: object = None) -> nn.Module:
         return SegmenterGraph(network).eval()
 
-    def reported(self, merit: float) -> float:
-        return merit
-
-    def judge(self, samples: Sequence[Sample]) -> SegmentationJudge:
-        return SegmentationJudge(samples, self._classes, self._cache)
+    def validator(self, samples: Sequence[Sample]) -> SegmentationValidator:
+        return SegmentationValidator(samples, self.dataset.classes, self.cache)
 
 
 class SegmenterGraph(nn.Module):
@@ -83,12 +79,9 @@ class SegmenterGraph(nn.Module):
         return ((mask if head.grain == 1 else functional.interpolate(mask, (height, width)))[:, 0],)
 
 
-class SegmentationJudge:
+class SegmentationValidator(Validator):
     def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cache: ImageCache) -> None:
         self._samples, self._classes, self._cache = samples, classes, cache
-
-    def score(self, network: Network) -> float:
-        return self.respond(network, NO_FLIPS).score
 
     def respond(self, network: Network, mirror: Flips) -> Response:
         confusion = self._confusion(
@@ -96,9 +89,6 @@ class SegmentationJudge:
         )
         labels, shares = confusion.regions()
         return Response(confusion.summary()["miou"], 1 / len(np.unique(labels)), labels, shares)
-
-    def tune(self, network: Network) -> list[None]:
-        return [None]
 
     def assess(self, infer: Infer, architecture: Architecture, choice: None) -> Assessment:
         confusion, cases = self._confusion(infer, architecture, 1, NO_FLIPS), []

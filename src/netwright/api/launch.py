@@ -1,0 +1,143 @@
+"""Carries out a request: reads and checks its data, starts its workers, and hands over to the engine."""
+
+import os
+import shlex
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netwright.api.inspection import read_data
+from netwright.api.scoring import provenance_of
+from netwright.cluster.pool import WorkerPool
+from netwright.core.errors import InputError, NetwrightError, choose, is_out_of_memory
+from netwright.core.options import MachineOptions
+from netwright.data.dataset import Dataset
+from netwright.data.fingerprint import Fingerprint
+from netwright.data.identities import identities
+from netwright.data.known import Known
+from netwright.data.provenance import Provenance
+from netwright.data.synthetic import write_shelves
+from netwright.engine.budget import Budget
+from netwright.engine.progress import Progress, ProgressCallback
+from netwright.engine.request import RunRequest
+from netwright.runs.folder import CHECKPOINT, Interrupted
+from netwright.runs.store import Store
+from netwright.runtime.session import usable_cores
+from netwright.tasks.embed.metrics import can_be_scored
+
+WORKER = "netwright.engine.executors.worker:Worker"
+
+
+def launch(request: RunRequest, data: Path, store: Store, budget: Budget, given: MachineOptions) -> None:
+    """`data` is the request's, as the user spelt it."""
+    on_progress, ray = given.get("progress") or (lambda _: None), given.get("ray")
+    with _saying_how_to_go_on(store.folder, bool(ray), budget, on_progress), ExitStack() as stack:
+        with budget.spending("reading"):
+            dataset = _read(request, data, store)
+        for line in _account(dataset):
+            on_progress(Progress(budget.now(), budget.seconds, "setup", message=line))
+        with budget.spending("setup"):  # torch takes seconds to import, so faults in the input are reported before it
+            pool = _ray_pool(ray, request, stack) if ray else None
+            from netwright.engine.run import run_search
+            from netwright.training.device import pick_device
+
+            name = request["device"] or "auto"
+            device = pick_device("auto" if ray and name != "cpu" else name)
+            pool = pool or _process_pool(str(device), request, stack)
+        run_search(request, dataset, store, budget, device=device, pool=pool, on_progress=on_progress)
+
+
+@contextmanager
+def _saying_how_to_go_on(run: Path, ray: bool, budget: Budget, on_progress: ProgressCallback) -> Iterator[None]:
+    again = f"netwright resume {shlex.quote(str(run))}" + " --ray ADDRESS" * ray
+    try:
+        yield
+    except KeyboardInterrupt:
+        on_progress(Progress(budget.now(), budget.seconds, "stopped", message=f"to go on: {again}"))
+        raise Interrupted(run) from None
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error) and "new thread" not in str(error):
+            raise
+        raise NetwrightError(f"Out of memory. What was saved is safe. To go on: {again}") from error
+    except OSError as error:
+        cause = f"{error.filename or run}: {error.strerror or error}"
+        raise NetwrightError(f"{cause}. What was saved is safe. To go on: {again}") from error
+
+
+def _read(request: RunRequest, data: Path, store: Store) -> Dataset:
+    if request.demo and not data.exists():
+        _write_demo(data, store.folder / CHECKPOINT / "shelves")
+    before = store.value("fingerprint", Fingerprint)
+    options: Any = request.options | {"task": request["task"] or request.request.task}
+    dataset = read_data(data, options, Known(before.classes if before else ()))
+    dataset = before.restored(dataset) if before else dataset
+    _require_trainable(dataset)
+    request.require(dataset)
+    store.set_facts(request=request.saved())
+    if store.fact("provenance") is None:
+        fingerprint, tuned = (
+            before or Fingerprint.of(dataset),
+            provenance_of(Path(request.model)) if request.model else None,
+        )
+        store.set_facts(
+            fingerprint=fingerprint,
+            provenance=Provenance.of(options, fingerprint, tuned),
+            pictures=request.keeps_pictures(dataset),
+        )
+    return dataset
+
+
+def _ray_pool(address: str, request: RunRequest, stack: ExitStack) -> WorkerPool:
+    from netwright.cluster.ray_pool import ray_pool
+
+    device = choose("With --ray, --device", request["device"] or "auto", ("auto", "cpu", "cuda"))
+    return stack.enter_context(ray_pool(WORKER, address, device, request["workers"], request["threads"]))
+
+
+def _process_pool(device: str, request: RunRequest, stack: ExitStack) -> WorkerPool | None:
+    """By default, a worker for each GPU, if there are several and the user has not picked one."""
+    import torch
+
+    from netwright.cluster.process_pool import process_pool
+
+    devices = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if device == "cuda" else [device]
+    count = request["workers"] or (min(len(devices), usable_cores()) if os.name == "posix" else 1)
+    if count == 1:
+        return None
+    if count > usable_cores() or os.name != "posix":
+        raise InputError(f"--workers {count} needs Linux or macOS, and a core for each. This has {usable_cores()}.")
+    threads = min(request["threads"] or usable_cores(), usable_cores() // count)
+    return stack.enter_context(process_pool(WORKER, [devices[i % len(devices)] for i in range(count)], threads))
+
+
+def _write_demo(data: Path, scratch: Path) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    write_shelves(scratch, {"train": 200, "val": 40, "test": 40})
+    scratch.rename(data)
+
+
+def _require_trainable(dataset: Dataset) -> None:
+    for split, use in (("train", "train on"), ("val", "validate on")):
+        if not any(sample.objects for sample in dataset.splits.get(split, ())):
+            found = ", ".join(f"{len(samples)} in {name}" for name, samples in dataset.splits.items())
+            raise InputError(f"{dataset.path} has no labelled image to {use}. Its distinct images are: {found}.")
+    if dataset.spec.labels == "image" and len(identities(dataset.split("train"))) < 2:
+        raise InputError(f"{dataset.path} has training images of one class only, and at least two are needed.")
+    if dataset.spec.open_set and not can_be_scored(np.array([s.labels[0] for s in dataset.split("val")])):
+        raise InputError(f"{dataset.path} needs two validation identities, and two images of one of them.")
+
+
+def _account(dataset: Dataset) -> list[str]:
+    """What was read, and the first note of each kind."""
+    splits = ", ".join(f"{len(samples)} {name}" for name, samples in dataset.splits.items())
+    counts, firsts = Counter(note.kind for note in dataset.notes), {note.kind: note for note in reversed(dataset.notes)}
+    return [f"read {dataset.format} data: {splits} images; {len(dataset.classes)} class(es)"] + [
+        f"{firsts[kind].file}: {firsts[kind].message}"
+        + (f" (and {count - 1} more like it; see netwright inspect)" if count > 1 else "")
+        for kind, count in counts.items()
+    ]

@@ -1,0 +1,52 @@
+"""The numbers that steer training."""
+
+import math
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from netwright.core.files import Value
+
+type Share = Annotated[float, Field(gt=0, le=1)]
+type _Beta = Annotated[float, Field(ge=0, lt=1)]
+# Detectors with anchors are heavy and slow to start, so they take more steps. A whole image gives one label to learn.
+_BATCH_FACTORS = {"dense": 1, "mask": 1, "retina": 0.5, "rcnn": 0.5}
+
+
+def doublings(step_budget: float) -> int:
+    """How often the square root of a budget, in small training steps, doubles that of five minutes on two cores."""
+    return max(0, math.floor(math.log2(step_budget / 4000) / 2))
+
+
+class Recipe(Value):
+    """docs/configuration.md explains each field."""
+
+    batch_size: int = Field(default=8, ge=2)
+    learning_rate: PositiveFloat = 4e-3
+    backbone_rate: NonNegativeFloat = 1.0
+    frozen_start: bool = False
+    warm_up: Share = 0.03
+    decay: Share = 0.7
+    betas: tuple[_Beta, _Beta] = (0.9, 0.99)
+    weight_decay: NonNegativeFloat = 0.02
+    ema_span: NonNegativeFloat = 0.1
+    loss_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    least_crop: int = Field(default=128, ge=32)
+    scale: NonNegativeFloat = 0.25
+    stretch: NonNegativeFloat = 0.1
+    warp: NonNegativeFloat = 1.0
+    contrast: NonNegativeFloat = 0.2
+    brightness: NonNegativeFloat = 24
+
+    @classmethod
+    def for_budget(cls, seconds: float, step_budget: float, *, pretrained: bool, head: str = "dense") -> Self:
+        return cls(
+            batch_size=round((8 if step_budget / seconds < 60 else 16) * _BATCH_FACTORS.get(head, 4)),
+            learning_rate=4e-3 / (1 + doublings(step_budget)),
+            backbone_rate=0.4 if pretrained else 1.0,
+            frozen_start=pretrained and step_budget < 10_000,
+            least_crop=128 + 64 * min(doublings(step_budget), 6),
+        )
+
+
+DEFAULT_RECIPE = Recipe()

@@ -1,0 +1,123 @@
+"""The table of tasks. Code outside `tasks/` looks a task up here, and never asks for its name."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from netwright.core.errors import InputError
+
+type Reference = Any  # a function or a class; or its name as "module:name", which is imported when it is first needed
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSpec:
+    name: str
+    noun: str  # for its models, in messages
+    labels: Literal["boxes", "masks", "image"]  # what the data must have
+    formats: tuple[str, ...]  # the readers that give those
+    heads: tuple[str, ...]  # the kinds of head that serve it, the usual one first
+    outputs: tuple[str, ...]  # of model.onnx
+    metrics: Mapping[str, str]  # each one's key and printed name, the usual one first
+    training: Reference  # a subclass of `tasks.base.Task`
+    decode: Reference  # (model, image, size, graph) -> the result for one image
+    evaluate: Reference  # (model, dataset, split) -> the figures of `eval`
+    agreement: Reference  # (card, pairs of two graphs' outputs) -> up to 1, for checking an export
+    agreement_measure: str
+    draw: Reference | None = None  # (image, result) -> a picture
+    class_metric: str = ""  # the name of each class's figure
+    options: frozenset[str] = frozenset()  # those that it takes, of the ones that only some tasks do
+    spaces: tuple[str, ...] = ("auto",)
+    has_classes: bool = True  # whether its models know the labels by name
+    open_set: bool = False  # whether labels are identities, of which validation has others than training
+    stateful_loss: bool = False  # whether the loss changes tensors of its own, so that steps must take turns
+
+    def load(self, part: Literal["training", "decode", "evaluate", "agreement", "draw"]) -> Any:
+        reference = getattr(self, part)
+        return pkgutil.resolve_name(reference) if isinstance(reference, str) else reference
+
+    def require(self, **given: object) -> None:
+        """Refuse any option that is set and is for other tasks."""
+        for option in (name for name, value in given.items() if value and name not in self.options):
+            others = " and ".join(each.noun for each in TASKS.values() if option in each.options)
+            raise InputError(f"--{option.replace('_', '-')} is for {others}, but the task here is {self.name}.")
+
+
+_IMAGE_FORMATS = ("csv", "folders", "npz")
+TASKS = {  # where a format serves several, the first is the default
+    spec.name: spec
+    for spec in (
+        TaskSpec(
+            name="detect",
+            noun="detectors",
+            labels="boxes",
+            formats=("coco", "voc", "yolo", "sku110k"),
+            heads=("dense", "retina", "rcnn"),
+            outputs=("boxes", "scores", "labels", "image_index"),
+            metrics={"ap": "AP", "count_mae": "count MAE"},
+            training="netwright.tasks.detect.task:DetectionTask",
+            decode="netwright.runtime.decoding:detections",
+            evaluate="netwright.tasks.detect.metrics:evaluate",
+            agreement="netwright.deploy.agreement:of_boxes",
+            agreement_measure="share of boxes that both find",
+            draw="netwright.runtime.drawing:draw",
+            class_metric="AP",
+            options=frozenset({"tiles", "suppression", "min_score", "heat_map", "coco"}),
+            spaces=("auto", "sm-nas", "spinenet"),
+        ),
+        TaskSpec(
+            name="segment",
+            noun="segmenters",
+            labels="masks",
+            formats=("coco", "masks"),
+            heads=("mask",),
+            outputs=("mask",),
+            metrics={"miou": "mIoU"},
+            training="netwright.tasks.segment.task:SegmentationTask",
+            decode="netwright.runtime.decoding:segmentation",
+            evaluate="netwright.tasks.segment.metrics:evaluate",
+            agreement="netwright.deploy.agreement:of_masks",
+            agreement_measure="share of pixels with the same class",
+            draw="netwright.runtime.drawing:draw_mask",
+            class_metric="IoU",
+            options=frozenset({"tiles"}),
+            spaces=("auto", "spinenet", "auto-deeplab"),
+        ),
+        TaskSpec(
+            name="classify",
+            noun="classifiers",
+            labels="image",
+            formats=_IMAGE_FORMATS,
+            heads=("class",),
+            outputs=("scores",),
+            metrics={"accuracy": "accuracy"},
+            training="netwright.tasks.classify.task:ClassificationTask",
+            decode="netwright.runtime.decoding:classification",
+            evaluate="netwright.tasks.classify.metrics:evaluate",
+            agreement="netwright.deploy.agreement:of_probabilities",
+            agreement_measure="share of probability in the same class",
+            draw="netwright.runtime.drawing:draw_label",
+            class_metric="recall",
+            options=frozenset({"speckle", "robustness"}),
+        ),
+        TaskSpec(
+            name="embed",
+            noun="embedders",
+            labels="image",
+            formats=_IMAGE_FORMATS,
+            heads=("embed",),
+            outputs=("embedding",),
+            metrics={"recall_at_1": "recall@1", "accuracy": "accuracy"},
+            training="netwright.tasks.embed.task:EmbeddingTask",
+            decode="netwright.runtime.decoding:embedding",
+            evaluate="netwright.tasks.embed.metrics:evaluate",
+            agreement="netwright.deploy.agreement:of_embeddings",
+            agreement_measure="cosine between the embeddings",
+            class_metric="recall@1",
+            options=frozenset({"speckle", "loss", "exclusive"}),
+            has_classes=False,
+            open_set=True,
+            stateful_loss=True,
+        ),
+    )
+}

@@ -1,0 +1,40 @@
+"""All that training needs, as plain values that can travel to a worker."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from netwright.core.recipe import Recipe
+from netwright.data.cache import ImageCache
+from netwright.data.dataset import Dataset
+from netwright.data.statistics import Statistics
+from netwright.engine.budget import Budget
+from netwright.engine.policy import SearchPolicy
+from netwright.engine.weight_store import WeightStore
+from netwright.nets.network import Builder
+from netwright.training.packing import unpack
+from netwright.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class TrainingSpec:
+    dataset: Dataset  # without its test split
+    statistics: Statistics
+    recipe: Recipe
+    policy: SearchPolicy
+    max_side: int  # of cached images
+    metric: str
+    suppression: str
+    weights: dict[str, Path]  # pretrained, by family
+    start: bytes | None  # of a model to fine-tune
+    seed: int
+
+    def cache(self, folder: Path | None, threads: int) -> ImageCache:
+        return ImageCache(self.max_side, self.dataset.pixel_range, folder=folder, threads=threads)
+
+    def build(self, cache: ImageCache, device: torch.device, budget: Budget) -> WeightStore:
+        kind = self.dataset.spec.load("training")
+        task = kind(self.dataset, self.statistics, cache, self.recipe, metric=self.metric, suppression=self.suppression)
+        builder = Builder(task.num_classes, self.weights, self.seed, unpack(self.start) if self.start else None)
+        return WeightStore(Trainer(task, device, self.seed, budget.now), builder, budget, self.policy)

@@ -1,0 +1,66 @@
+"""The numbers that steer the search."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from netwright.core.files import Value
+from netwright.core.recipe import Share, doublings
+
+
+class SearchPolicy(Value):
+    """docs/configuration.md explains each field."""
+
+    families: PositiveInt = 1
+    survivors: PositiveInt = 5
+    newcomers: NonNegativeInt = 3
+    finalists: PositiveInt = 6
+    span: float = Field(default=4, ge=1)
+    seed_share: Share = 0.04
+    search_share: Share = 0.58
+    overhead_share: Share = 0.12
+    max_rounds: NonNegativeInt = 40
+    incumbent_share: float = Field(default=0.35, gt=0, lt=1)
+    final_incumbent_share: float = Field(default=0.45, gt=0, lt=1)
+    other_group_shares: NonNegativeFloat = 2.5
+    score_floor: NonNegativeFloat = 0.6
+    score_noise: NonNegativeFloat = 0.005
+    early_margin: NonNegativeFloat = 0.08
+    flip_test_at: Share = 0.15
+    flip_tolerance: Share = 0.8
+    latency_headroom: Share = 0.9
+    proxy_share: Share = 0.004
+    final_share: Share = 0.03
+    batch_norm_batches: tuple[PositiveInt, PositiveInt] = (4, 12)
+    export_share: Share = 0.2
+    export_floor: NonNegativeFloat = 0.25
+    int8_share: NonNegativeFloat = 0.03
+
+    @classmethod
+    def for_budget(cls, step_budget: float) -> Self:
+        """`step_budget` is the number of small training steps that the budget pays for on this machine."""
+        more, hurried = doublings(step_budget), int(step_budget < 2000)
+        return cls(
+            families=1 + min(more // 2, 2),
+            survivors=5 + min(more, 6) - hurried,
+            newcomers=3 + min(2 * more, 13) - hurried,
+            finalists=6 + min(more, 5) - (step_budget < 1200),
+            span=4 * 2 ** min(more, 4),  # a larger budget adds slow models, and must keep the fast ones
+        )
+
+    def rounds(self, stages: Sequence[str], start: float, seconds: float, each: float) -> list[tuple[str, float]]:
+        """Each round's stage, and the share of the schedule at which it ends.
+
+        `start` is the share already used, and `each` the seconds that it takes to time and score one candidate.
+        """
+        affordable = self.overhead_share * seconds / (each * (self.survivors + self.newcomers))
+        count = min(max(round(affordable), len(stages) if affordable > 0.6 else 0), self.max_rounds) if stages else 0
+        return [
+            (
+                stages[math.floor((i + 0.25) * len(stages) / count)],
+                start + (self.search_share - start) * (i + 1) / count,
+            )
+            for i in range(count)
+        ]

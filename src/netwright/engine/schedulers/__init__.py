@@ -1,0 +1,1 @@
+"""Schedulers decide which candidates train, for how long, and which are dropped."""

@@ -1,0 +1,122 @@
+"""Scores detectors on one fixed list of images, and chooses their suppression and thresholds there."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torchvision.ops import box_iou
+
+from netwright.core.architecture import Architecture
+from netwright.core.images import Pixels
+from netwright.data.augment import NO_FLIPS, Flips
+from netwright.data.cache import ImageCache
+from netwright.data.dataset import Role
+from netwright.nets.network import Network
+from netwright.runtime.card import Thresholds
+from netwright.runtime.detections import Detections
+from netwright.runtime.seams import join
+from netwright.runtime.session import Infer
+from netwright.runtime.tiles import Layout
+from netwright.tasks.assessment import Assessment, Case, chosen, resampling
+from netwright.tasks.base import Validator, batch_size
+from netwright.tasks.detect.graph import Suppression, detector_graph
+from netwright.tasks.detect.metrics import Objective, Scores, Truth
+from netwright.tasks.mirroring import Response
+from netwright.tasks.viewing import view
+
+SUPPRESSIONS = (
+    *(Suppression("nms", overlap) for overlap in (0.55, 0.4, 0.7)),
+    Suppression("em-merger", 0.55),
+    Suppression("em-merger", 0.4, floor=0.1),
+)
+_NOISE, _MERGER_MARGIN = 0.002, 0.005  # the gains for which to leave the first choice, and to pay for the merger's time
+_MOST_OBJECTS = 500  # of an image, for judging flips
+_Rows = Sequence[NDArray[Any]]
+
+
+class DetectionValidator(Validator):
+    def __init__(self, truth: Truth, cache: ImageCache, objective: Objective, options: Sequence[Suppression]) -> None:
+        self._truth, self._cache, self._objective, self._options = truth, cache, objective, options
+
+    def score(self, network: Network) -> float:
+        return self._objective.fitness(self.compare(network, self._options[:1])[0])
+
+    def respond(self, network: Network, mirror: Flips) -> Response:
+        """An object's score for a class is that of the best such detection on it."""
+        (scores,), labels, rows = self.compare(network, self._options[:1], mirror), [], []
+        for sample, found in zip(self._truth.samples, scores.predictions, strict=True):
+            some = np.flatnonzero(sample.roles == Role.OBJECT)[:_MOST_OBJECTS]
+            overlaps = box_iou(*(torch.tensor(boxes) for boxes in (sample.boxes[some], found.boxes)))
+            objects, detections = np.nonzero(overlaps.numpy() >= 0.4)
+            rows.append(np.zeros((len(some), len(self._truth.classes)), np.float32))
+            np.maximum.at(rows[-1], (objects, found.indices[detections]), found.scores[detections])
+            labels.append(sample.labels[some])
+        return Response(scores.ap, 0, np.concatenate(labels), np.concatenate(rows))
+
+    def tune(self, network: Network) -> list[Suppression]:
+        fitnesses = [self._objective.fitness(scores) for scores in self.compare(network, self._options)]
+        standing = {
+            option: fitness - _NOISE * (i > 0) - _MERGER_MARGIN * (option.method != "nms")
+            for i, (option, fitness) in enumerate(zip(self._options, fitnesses, strict=True))
+        }
+        ranked = sorted(standing, key=standing.__getitem__, reverse=True)
+        return list(dict.fromkeys([ranked[0], next((each for each in ranked if each.method == "nms"), ranked[0])]))
+
+    def assess(self, infer: Infer, architecture: Architecture, choice: Suppression) -> Assessment:
+        scores, samples = self.scores(infer, architecture), self._truth.samples
+        least = max(self._objective.threshold(scores), choice.floor)
+        thresholds = Thresholds(
+            min_score=least,
+            graph_score=choice.floor,
+            nms_iou=choice.overlap,
+            max_detections=self._truth.cap,
+            suppression=choice.method,
+        )
+        mistakes = scores.mistakes(least)
+        cases = [
+            Case(worst, samples[i], scores.predictions[i].above(least), "{} missed, {} false".format(*mistakes[i]))
+            for worst, i in chosen(mistakes.sum(1))
+        ]
+        fitness = self._objective.fitness(scores, choice.floor)
+        resamples = self._objective.resampled(scores, least, resampling(len(samples)))
+        return Assessment(fitness, thresholds, resamples, scores.summary(least)["class_ap"], cases)
+
+    def assemble(self, layout: Layout, outputs: Sequence[_Rows]) -> Detections:
+        return join(layout, [self._found(rows, 0, tile.size) for rows, tile in zip(outputs, layout.tiles, strict=True)])
+
+    def scores(self, infer: Infer, architecture: Architecture) -> Scores:
+        return self._scores(lambda images: [infer(images)], architecture, 1, NO_FLIPS)[0]
+
+    @torch.no_grad()
+    def compare(self, network: Network, options: Sequence[Suppression], flips: Flips = NO_FLIPS) -> list[Scores]:
+        """Each option's scores, from one pass of the network."""
+        graph, device = (
+            detector_graph(network, len(self._truth.classes), self._truth.cap),
+            next(network.parameters()).device,
+        )
+
+        def infer(images: Pixels) -> list[_Rows]:
+            candidates = graph.candidates(torch.from_numpy(images).to(device))
+            return [[output.cpu().numpy() for output in graph.select(candidates, option)] for option in options]
+
+        return self._scores(infer, network.architecture, batch_size(network), flips)
+
+    def _scores(
+        self, infer: Callable[[Pixels], list[_Rows]], architecture: Architecture, batch: int, flips: Flips
+    ) -> list[Scores]:
+        predictions = []
+        for layout, tiles in view(self._truth.samples, self._cache, architecture, infer, batch, flips):
+            parts = (
+                [self._found(rows, place, tile.size) for rows in results]
+                for (results, place), tile in zip(tiles, layout.tiles, strict=True)
+            )
+            predictions.append([join(layout, each) for each in zip(*parts, strict=True)])
+            for found, axis in itertools.product(predictions[-1], np.flatnonzero(flips.ways).tolist()):
+                found.boxes[:, [axis, axis + 2]] = layout.original[axis] - found.boxes[:, [axis + 2, axis]]
+        return [self._truth.score(each) for each in zip(*predictions, strict=True)]
+
+    def _found(self, rows: _Rows, image: int, visible: tuple[int, int]) -> Detections:
+        return Detections.from_outputs(rows, image, visible, self._truth.classes, self._truth.classes)
