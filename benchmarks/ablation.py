@@ -1,4 +1,4 @@
-"""The ablation of "Precise DetectionTask in Densely Packed Scenes": with and without Soft-IoU, NMS and EM-Merger.
+"""The ablation of "Precise Detection in Densely Packed Scenes": with and without Soft-IoU, NMS and EM-Merger.
 
     python benchmarks/ablation.py DATA|shelves [--head retina]
 
@@ -9,9 +9,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import fixed
 import torch
 from harness import latencies
+from steps import MIRRORED, PRETRAINED, load_task, trained
 
 from netwright.core.images import letterbox, read_image
 from netwright.core.parts import RetinaHead, octaves
@@ -21,7 +21,7 @@ from netwright.deploy.export import export_onnx
 from netwright.runtime.session import open_session
 from netwright.spaces.auto import AutoSpace
 from netwright.tasks.detect.graph import Suppression
-from netwright.training import machine
+from netwright.training.device import prepared
 
 OPTIONS = {
     "NMS": [Suppression("nms", overlap) for overlap in (0.3, 0.4, 0.5, 0.55, 0.6, 0.7)],
@@ -30,8 +30,8 @@ OPTIONS = {
 
 
 def ablate(data, head, steps):
-    dataset, task = fixed.load(data)
-    statistics = Statistics.of(dataset.split("train"))
+    task = load_task(data, PRETRAINED)
+    dataset, statistics = task.dataset, task.statistics
     base = AutoSpace(statistics, 4000).seeds()[0]
     if head == "retina":
         scales = octaves(statistics.small * max(base.size) / base.neck.levels[0], 3, 0.5)
@@ -41,10 +41,10 @@ def ablate(data, head, steps):
     rows, graphs = [], []
     for soft in (False, True):
         architecture = base.replace(head=base.head.replace(soft_iou=soft))
-        network, _ = fixed.train(dataset, task, architecture, steps=steps, batch=8, seed=0)
+        network = trained(task, architecture, steps, 0, MIRRORED)
         for name, options in OPTIONS.items():
             option, scores = max(zip(options, validation.compare(network, options), strict=True), key=lambda p: p[1].ap)
-            graphs.append(export_onnx(task.graph(network, option), base.size, task.output_names))
+            graphs.append(export_onnx(task.graph(network, option), base.size, dataset.spec.outputs))
             session = open_session(graphs[-1], torch.get_num_threads())
             found = test.scores(lambda x, s=session: s.run(None, {"images": x}), architecture)
             figures = found.summary(scores.best_threshold)
@@ -64,7 +64,7 @@ def main():
     parser.add_argument("--head", choices=["dense", "retina"], default="dense")
     parser.add_argument("--steps", type=int, default=600)
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, machine.prepared(torch.get_num_threads()):
+    with tempfile.TemporaryDirectory() as scratch, prepared(torch.get_num_threads()):
         if args.data == Path("shelves"):
             args.data = Path(scratch, "shelves")
             write_shelves(args.data, {"train": 100, "val": 24, "test": 40}, size=(768, 576))

@@ -4,6 +4,7 @@ python benchmarks/cluster.py DATA --out runs/cluster
 """
 
 import argparse
+import itertools
 import random
 import time
 from contextlib import closing, contextmanager
@@ -14,6 +15,7 @@ import torch
 import netwright
 from netwright.api.launch import WORKER
 from netwright.cluster.ray_pool import confined, ray_pool
+from netwright.core.recipe import Recipe
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
 from netwright.engine.budget import Budget
@@ -61,21 +63,16 @@ def fixed_trials(data, address, workers, count=8, steps=60):
     trials = dict.fromkeys(space.seeds()[:1])
     while len(trials) < count:
         trials[space.mutate(rng.choice(list(trials)), "modules", rng)] = None
-    plan = SearchPolicy.of(300, 2000, pretrained=False)
-    kit = TrainingSpec(dataset, statistics, plan, space.max_side, "ap", "nms", {}, None, 0)
-    with ray_pool(WORKER, address, "cpu", workers, 1) as pool, closing(kit.cache(None, 1)) as cache:
-        foreman, proxy = (
-            ParallelExecutor(*kit.equip(cache, torch.device("cpu")), Budget(300), pool),
-            dataset.split("val")[:24],
-        )
-        foreman.validator = foreman.task.validator(proxy)
-        foreman.brief(kit, proxy)
-        start, trials = time.monotonic(), list(trials)
-        for wave in (trials[i : i + workers] for i in range(0, count, workers)):
+    spec = TrainingSpec(dataset, statistics, Recipe(), SearchPolicy(), space.max_side, "ap", "nms", {}, None, 0)
+    with ray_pool(WORKER, address, "cpu", workers, 1) as pool, closing(spec.cache(None, 1)) as cache:
+        weights = spec.build(cache, torch.device("cpu"), Budget(300))
+        executor = ParallelExecutor(weights, spec, dataset.split("val")[:24], pool)
+        start = time.monotonic()
+        for wave in itertools.batched(trials, workers, strict=False):
             for each in wave:
-                foreman.isolate(each, None)
-            assert all(isinstance(score, float) for score in foreman.run_trials(wave, steps, 1e6, lambda: None))
-        assert foreman.trainer.steps == count * steps
+                weights.isolate(each, None)
+            assert all(isinstance(score, float) for score in executor.run_trials(wave, steps, 1e6, lambda: None))
+        assert weights.trainer.steps == count * steps
         return time.monotonic() - start
 
 

@@ -26,7 +26,7 @@ from netwright.data.reading import read_dataset
 from netwright.deploy.export import export_module
 from netwright.nets.families import fetch_weights
 from netwright.runtime.session import open_session, usable_cores
-from netwright.training import machine
+from netwright.training.device import has_bfloat16, prepared
 
 NORMALISE = v2.Compose(
     [v2.ToDtype(torch.float32, scale=True), v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
@@ -49,7 +49,7 @@ def train_peer(dataset, size, seconds):
     model.to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     augment = v2.Compose([v2.RandomCrop(size, padding=size // 8), v2.RandomHorizontalFlip()])
-    half, start, steps = machine.has_bfloat16(images.device), time.monotonic(), 0
+    half, start, steps = has_bfloat16(images.device), time.monotonic(), 0
     while (done := (time.monotonic() - start) / seconds) < 1:
         optimiser.param_groups[0]["lr"] = 5e-4 * (1 + math.cos(math.pi * done)) * min(1, 0.02 + done / 0.03)
         rows = torch.randint(len(images), (32,))
@@ -87,7 +87,7 @@ def main():
     peers = {size: args.out / f"peer-{size}.onnx" for size in args.peer_sizes}
     for size, file in peers.items():
         if not file.exists():
-            with machine.prepared(usable_cores()):
+            with prepared(usable_cores()):
                 file.write_bytes(train_peer(dataset, size, parse_duration(args.budget, unit="s", what="--budget")))
 
     entries, val = netwright.open_run(ours).models, dataset.split("val")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from steps import prepare, trained
+from steps import FROM_SCRATCH, MIRRORED, load_task, trained
 
 import netwright
 from netwright.core.image_level import PlainBackbone
@@ -23,7 +23,7 @@ from netwright.spaces.presets import PRESETS
 from netwright.tasks.classify.robustness import BIM_STEPS, attack
 from netwright.tasks.classify.task import ClassificationTask
 from netwright.tasks.image_level import labels_of
-from netwright.training import machine
+from netwright.training.device import prepared
 
 STAGES = (16,) * 3, (32,) * 3, (64,) * 3  # the paper's nine layers, at a quarter of their width
 TANH, SQUARE = Operator(remedy="projection"), Operator(angular="square-cosine", remedy="projection")
@@ -39,26 +39,14 @@ CASES = [
 
 def accuracy(data, steps):
     """On the validation split: the mean and deviation over three seeds. Attacks are of 8 grey levels."""
-    dataset, cache = prepare(data)
-    images, labels = (
-        torch.from_numpy(np.stack(cache.get(val := dataset.split("val")))),
-        torch.from_numpy(labels_of(val)),
-    )
+    task = load_task(data, FROM_SCRATCH)
+    val = task.dataset.split("val")
+    images, labels = torch.from_numpy(np.stack(task.cache.get(val))), torch.from_numpy(labels_of(val))
     for changes, operator in CASES:
-        architecture, rows = (
-            PRESETS["cnn-9"].replace(backbone=PlainBackbone(stages=STAGES, **changes), operator=operator),
-            [],
-        )
+        architecture = PRESETS["cnn-9"].replace(backbone=PlainBackbone(stages=STAGES, **changes), operator=operator)
+        rows = []
         for seed in range(3):
-            network = trained(
-                ClassificationTask(dataset.classes, cache),
-                dataset,
-                architecture,
-                len(dataset.classes),
-                steps,
-                seed,
-                flips=Flips(True),
-            )
+            network = trained(task, architecture, steps, seed, MIRRORED)
             network.requires_grad_(False)
             rows.append([])
             for step, count in [(0, 0), (8, 1), (2, BIM_STEPS)][: 1 if changes else 3]:
@@ -102,7 +90,7 @@ def main():
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--steps", type=int, default=600)
     args = parser.parse_args()
-    with machine.prepared(usable_cores()):
+    with prepared(usable_cores()):
         accuracy(args.data, args.steps) if args.what == "accuracy" else speed()
 
 

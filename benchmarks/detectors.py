@@ -13,13 +13,12 @@ from torchvision.models import detection
 from netwright.core.units import parse_size
 from netwright.deploy.export import export_onnx
 from netwright.nets.network import Builder, count_params, normalise
-from netwright.runtime.detections import OUTPUTS
 from netwright.runtime.session import open_session
 from netwright.spaces.presets import PRESETS
 from netwright.tasks.detect.anchor_losses import retina_loss, two_stage_loss
 from netwright.tasks.detect.graph import detector_graph
 from netwright.tasks.detect.targets import Targets
-from netwright.training import machine
+from netwright.training.device import prepared
 from netwright.training.sharing import SharedWeights
 
 BATCH, OBJECTS, CLASSES = 2, 8, 80
@@ -51,7 +50,7 @@ def theirs(name, size, pixels, boxes, labels):
 def ours(name, size, pixels, boxes, labels):
     device = pixels.device
     network = Builder(CLASSES).build(PRESETS[name].replace(size=size))
-    session = open_session(export_onnx(detector_graph(network, CLASSES, 300), size, OUTPUTS), torch.get_num_threads())
+    session = open_session(export_onnx(detector_graph(network, CLASSES, 300), size, network.architecture.spec.outputs), torch.get_num_threads())
     network.to(device, memory_format=torch.channels_last)
     weights, graph = SharedWeights(), detector_graph(network, CLASSES, 300)
     weights.adopt(network)
@@ -62,9 +61,9 @@ def ours(name, size, pixels, boxes, labels):
     def step():
         maps = network.train().features(normalise(pixels))
         if name == "retinanet":
-            optimiser.update(optimiser.gradients(retina_loss(network.head(maps), targets)), 1e-9)
+            optimiser.update(optimiser.gradients(sum(retina_loss(network.head(maps), targets).values())), 1e-9)
         else:
-            optimiser.update(optimiser.gradients(two_stage_loss(network.head, maps, targets)), 1e-9)
+            optimiser.update(optimiser.gradients(sum(two_stage_loss(network.head, maps, targets).values())), 1e-9)
 
     feed = {"images": pixels[:1].cpu().numpy()}
     return network, step, torch.no_grad()(lambda: graph.eval()(pixels[:1])), lambda: session.run(None, feed)
@@ -93,7 +92,7 @@ def main():
     pixels = torch.randint(0, 256, (BATCH, *args.size[::-1], 3), dtype=torch.uint8)
     low, sides = torch.rand(2, BATCH, OBJECTS, 2) * torch.tensor(args.size) / 2.2
     inputs = pixels, torch.cat([low, low + sides + 16], 2), torch.randint(1, CLASSES, (BATCH, OBJECTS))
-    with machine.prepared(torch.get_num_threads()):
+    with prepared(torch.get_num_threads()):
         for name in ("faster-rcnn", "retinanet"):
             own, peer = (make(name, args.size, *(each.to(args.device) for each in inputs)) for make in (ours, theirs))
             print(name, "parameters, ours and torchvision's:", count_params(own[0]), count_params(peer[0]))

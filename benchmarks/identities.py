@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from steps import prepare, trained
+from steps import FROM_SCRATCH, load_task, trained
 
 import netwright
 from netwright.core.architecture import Architecture
@@ -32,14 +32,13 @@ def embedder(size=(28, 28), **head):
 
 def losses(data, steps, names):
     """Recall@1 on the validation identities, and separability: the mean and deviation over three seeds."""
-    dataset, cache = prepare(data)
-    task = Embedding(dataset.split("train"), dataset.classes, cache, "recall_at_1")
-    validator = EmbeddingValidator(dataset.split("val"), cache, "recall_at_1")
+    task = load_task(data, FROM_SCRATCH, metric="recall_at_1")
+    dataset, validator = task.dataset, task.validator(task.dataset.split("val"))
     for loss in names:
         for weight in (0, WEIGHTS[loss]):
             architecture, rows = embedder(dataset.split("train")[0].size, loss=loss, exclusive=weight), []
             for seed in range(3):
-                network = trained(task, dataset, architecture, len(task.identities), steps, seed)
+                network = trained(task, architecture, steps, seed)
                 rows.append((validator.score(network), validator.tune(network)[0][0]))
             (recall, apart), deviations = np.mean(rows, 0), np.std(rows, 0, ddof=1)
             print(
@@ -64,7 +63,8 @@ def measured(name):
         optimiser, images = weights.optimiser(network), torch.randn(128, 3, 28, 28)
 
         def call():
-            optimiser.step(network.head.identities(network(images)[0], torch.randint(100_000, (128,))), 1e-3)
+            loss = network.head.identities(network(images)[0], torch.randint(100_000, (128,)))
+            optimiser.update(optimiser.gradients(loss), 1e-3)
     else:
         weight = torch.randn(10_572, 512, requires_grad=True)
         function = whole_matrix if name == "whole matrix" else netwright.exclusive_regularization

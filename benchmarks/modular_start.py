@@ -6,12 +6,12 @@ python benchmarks/modular_start.py DATA
 import argparse
 from pathlib import Path
 
-import fixed
-import torch
+from steps import MIRRORED, PRETRAINED, load_task, trained
 
 from netwright.data.statistics import Statistics
+from netwright.core.recipe import Recipe
 from netwright.spaces.sm_nas import SmNasSpace
-from netwright.training import machine
+from netwright.training.device import prepared
 
 CODE = "basicblock_56_1-211-21"
 STARTS = {
@@ -27,15 +27,14 @@ def main():
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--seeds", type=int, default=2)
     args = parser.parse_args()
-    dataset, task = fixed.load(args.data)
-    guess = SmNasSpace(Statistics.of(dataset.split("train")), 9000).seeds()[0]
-    with machine.prepared(torch.get_num_threads()):
-        for name, changes in STARTS.items():
-            architecture = guess.replace(backbone=guess.backbone.replace(code=CODE, **changes))
-            for seed in range(args.seeds):
-                network, seconds = fixed.train(dataset, task, architecture, steps=args.steps, batch=2, seed=seed)
-                (score,) = task.validator(dataset.split("val")).score(network)
-                print(f"{name}, seed {seed}: validation AP {score:.3f} after {seconds:.0f} s", flush=True)
+    for name, changes in STARTS.items():
+        task = load_task(args.data, (Recipe() if changes else PRETRAINED).replace(batch_size=2))
+        base = SmNasSpace(task.statistics, 9000).seeds()[0]
+        architecture = base.replace(backbone=base.backbone.replace(code=CODE, **changes))
+        for seed in range(args.seeds):
+            network = trained(task, architecture, args.steps, seed, MIRRORED)
+            score = task.validator(task.dataset.split("val")).score(network)
+            print(f"{name}, seed {seed}: validation AP {score:.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from netwright.core.images import VOID, read_image
 from netwright.deploy.export import export_module
 from netwright.nets.families import FAMILIES
 from netwright.runtime.session import open_session, usable_cores
-from netwright.training import machine
+from netwright.training.device import has_bfloat16, prepared
 
 
 def train(dataset, model, size, seconds, seed, folder):
@@ -30,8 +30,8 @@ def train(dataset, model, size, seconds, seed, folder):
     network.to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
     dice = smp.losses.DiceLoss("multiclass", ignore_index=VOID)
-    half, start = machine.has_bfloat16(images.device), time.monotonic()
-    with machine.prepared(usable_cores()):
+    half, start = has_bfloat16(images.device), time.monotonic()
+    with prepared(usable_cores()):
         while (done := (time.monotonic() - start) / seconds) < 1:
             optimiser.param_groups[0]["lr"] = 1e-3 * (1 + math.cos(math.pi * done))
             rows = rng.choice(len(samples), 8, replace=False)

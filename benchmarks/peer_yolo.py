@@ -47,7 +47,7 @@ def layout(family):
         "nc": 1,
         "backbone": [
             [-1, 1, "TorchVision", [channels[-1], family]],
-            *([0, 1, "CheckpointIndex", [count, i]] for i, count in enumerate(channels)),
+            *([0, 1, "Index", [count, i]] for i, count in enumerate(channels)),
         ],
         "head": [
             [-1, 1, "nn.Upsample", [None, 2, "nearest"]],

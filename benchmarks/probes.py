@@ -15,13 +15,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from netwright.tasks.graphs import deployed
 
 from netwright.core.decisions import at_random
 from netwright.core.images import PADDING
 from netwright.data.statistics import Statistics
 from netwright.deploy import profile
-from netwright.deploy.export import export_onnx, portable
+from netwright.deploy.export import portable, trace_onnx
 from netwright.deploy.features import features
 from netwright.deploy.timing import LatencyMeter
 from netwright.nets.network import Builder, count_macs, count_params
@@ -46,7 +45,7 @@ def spaces(rng):
     return [
         *[detectors] * 4,
         *[segmenters] * 2,
-        *[AutoImageLevelSpace(thumbnails, step_budget)] * 2,
+        *[AutoImageLevelSpace("classify", thumbnails, step_budget)] * 2,
         SmNasSpace(data, step_budget),
         SpineNetSpace(rng.choice((detectors, segmenters)), step_budget),
         AutoDeepLabSpace(data, step_budget),
@@ -65,8 +64,8 @@ def drawn(seed):
         network = Builder(classes).build(architecture)
         if architecture not in seen and count_params(network) < MOST_PARAMS and count_macs(network) < MOST_MACS:
             seen.add(architecture)
-            graph, names = deployed(portable(network), classes)
-            yield architecture, export_onnx(graph, architecture.size, names)
+            graph = architecture.spec.load("training").build_graph(portable(network), classes)
+            yield architecture, trace_onnx(graph, architecture.size, architecture.spec.outputs)
 
 
 def emptied(graph):

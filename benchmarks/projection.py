@@ -22,28 +22,28 @@ from netwright.data.synthetic import write_shelves
 from netwright.engine.budget import Budget
 from netwright.engine.executors.spec import TrainingSpec
 from netwright.engine.policy import SearchPolicy
-from netwright.engine.weight_store import Workshop
+from netwright.core.recipe import Recipe
 from netwright.nets.trellis.latency import Times
 from netwright.spaces.auto import AutoSpace
 from netwright.spaces.auto_deeplab import AutoDeepLabSpace
 from netwright.spaces.base import PAPER_STEP_BUDGET
 from netwright.spaces.sm_nas import SmNasSpace
 from netwright.spaces.spinenet import SpineNetSpace
-from netwright.training import machine
-from netwright.training.trainer import LRSchedule
+from netwright.training.device import pick_device, prepared, steps_per_second
+from netwright.training.schedule import LRSchedule
 
 COCO, CITYSCAPES, DRAWS = 118_287, 2975, 5  # training images; and candidates timed for each stage
-DEVICE = machine.pick_device("auto")
+DEVICE = pick_device("auto")
 ON_GPU = DEVICE.type == "cuda"
 
 
-def workshop(dataset, space, statistics):
-    seconds = PAPER_STEP_BUDGET / machine.steps_per_second(DEVICE)
-    plan = SearchPolicy.of(seconds, PAPER_STEP_BUDGET, pretrained=False, head=space.seeds()[0].head.kind)
-    plan = plan if ON_GPU else replace(plan, recipe=replace(plan.recipe, batch_size=2))
-    kit = TrainingSpec(dataset, statistics, plan, 2048, "ap", "nms", {}, None, 0)
-    (cache := kit.cache(None, 8)).get(dataset.split("train"))
-    return Workshop(*kit.equip(cache, DEVICE), Budget(seconds)), cache
+def weight_store(dataset, space, statistics):
+    seconds = PAPER_STEP_BUDGET / steps_per_second(DEVICE)
+    recipe = Recipe.for_budget(seconds, PAPER_STEP_BUDGET, pretrained=False, head=space.seeds()[0].head.kind)
+    recipe = recipe if ON_GPU else recipe.replace(batch_size=2)
+    spec = TrainingSpec(dataset, statistics, recipe, SearchPolicy(), 2048, None, "nms", {}, None, 0)
+    (cache := spec.cache(None, 8)).get(dataset.split("train"))
+    return spec.build(cache, DEVICE, Budget(seconds)), cache
 
 
 def rate(step, warm_up, steps):
@@ -56,7 +56,7 @@ def rate(step, warm_up, steps):
 
 def project_trials(name, dataset, make):
     space, rng = make(statistics := Statistics.of(dataset.split("train"))), random.Random(0)
-    shop, cache = workshop(dataset, space, statistics)
+    weights, cache = weight_store(dataset, space, statistics)
     with closing(cache):
         for stage in space.protocol:
             rates = []
@@ -67,14 +67,13 @@ def project_trials(name, dataset, make):
                 )
 
                 def train(steps, each=each):
-                    shop.train(
-                        {each: 1}, LRSchedule(time.monotonic(), time.monotonic() + 1e5, steps), 1e18, lambda: None
-                    )
+                    schedule = LRSchedule(weights.budget.now(), 1e9, steps)
+                    weights.trainer.train({weights.learner(each): 1}, schedule, 1e9, lambda: None)
 
-                shop.isolate(each, None)
-                rates.append(rate(train, 9, 8) * shop.learner(each).batch_size)
-                assert not shop.learner(each).failure, shop.learner(each).failure
-                shop.release(each)
+                weights.isolate(each, None)
+                rates.append(rate(train, 9, 8) * weights.learner(each).batch_size)
+                assert not weights.learner(each).failure, weights.learner(each).failure
+                weights.release(each)
             hours = stage.trials * stage.epochs * COCO * np.mean(1 / np.array(rates)) / 3600
             print(f"{name} {stage.name}: {min(rates):.3g} to {max(rates):.3g} images/s;", end=" ")
             print(f"{stage.trials} trials of {stage.epochs} epochs: {hours:,.0f} hours", flush=True)
@@ -90,9 +89,9 @@ def project_supernet(folder):
         )
     dataset = read_dataset(folder)
     space = AutoDeepLabSpace(statistics := Statistics.of(dataset.split("train")), PAPER_STEP_BUDGET, tiles=False)
-    (shop, cache), relaxation = workshop(dataset, space, statistics), space.relaxation
+    (weights, cache), relaxation = weight_store(dataset, space, statistics), space.relaxation
     times = Times(torch.ones(4, 7), torch.ones(4), torch.ones(4), relaxation.shape.blocks)
-    with closing(cache), shop.supernet(relaxation, times) as search:
+    with closing(cache), weights.supernet(relaxation, times) as search:
         rates = [
             rate(lambda count, early=early: [search.step(0.5, Flips(), warming_up=early) for _ in range(count)], 1, 2)
             for early in (True, False)
@@ -104,7 +103,7 @@ def project_supernet(folder):
 def project(out):
     write_shelves(out / "shelves", {"train": 32, "val": 4}, size=(640, 480))
     shelves = read_dataset(out / "shelves")
-    with machine.prepared(min(4, torch.get_num_threads())):
+    with prepared(min(4, torch.get_num_threads())):
         project_trials("SM-NAS", shelves, lambda data: SmNasSpace(data, PAPER_STEP_BUDGET, scratch=True, tiles=False))
         project_trials(
             "SpineNet", shelves, lambda data: SpineNetSpace(AutoSpace(data, PAPER_STEP_BUDGET), PAPER_STEP_BUDGET)

@@ -38,7 +38,7 @@ def main():
         points = {Point(each.latency_ms, scores[each].ap): each for each in entries}
         evidence = {
             points[point].name: SimpleNamespace(
-                fitness=point.score, resamples=scores[points[point]].resampled_ap(resampling(args.images))
+                merit=point.score, resamples=scores[points[point]].resampled_ap(resampling(args.images))
             )
             for point in front(list(points))
         }

@@ -12,7 +12,7 @@ from harness import latencies
 
 import netwright
 from netwright.core.parts import PyramidNeck
-from netwright.deploy.export import export_onnx
+from netwright.deploy.export import trace_onnx
 from netwright.nets.network import Builder
 from netwright.tasks.detect.graph import detector_graph
 
@@ -27,7 +27,7 @@ def main():
     pyramids = [found.replace(neck=PyramidNeck(levels=found.neck.levels, width=width)) for width in range(32, 161, 16)]
     blank = [np.zeros((1, *found.size[::-1], 3), np.uint8)] * 5
     graphs = (
-        export_onnx(detector_graph(Builder(3).build(each), 3, 300), found.size, ()) for each in (found, *pyramids)
+        trace_onnx(detector_graph(Builder(3).build(each), 3, 300), found.size, ()) for each in (found, *pyramids)
     )
     own, *others = latencies([(graph, blank) for graph in graphs])
     for architecture in (found, pyramids[np.abs(np.log(np.divide(others, own))).argmin()]):

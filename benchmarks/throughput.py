@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import torch
-from fixed import FLIPS, load
+from steps import MIRRORED, PRETRAINED, load_task, start, take_steps
 from torch.utils.flop_counter import FlopCounterMode
 
 from netwright.data.statistics import Statistics
@@ -18,7 +18,7 @@ from netwright.nets.families import fetch_weights
 from netwright.nets.network import Builder
 from netwright.runtime.session import usable_cores
 from netwright.spaces.auto import AutoSpace
-from netwright.training import machine
+from netwright.training.device import prepared, steps_per_second
 from netwright.training.sharing import SharedWeights
 from netwright.training.trainer import LRSchedule, Recipe, Trainer
 
@@ -41,9 +41,9 @@ def peak_flops():
             for shape in ((16, channels, side, side), (channels, channels, 3, 3))
         )
         for _ in range(8):
-            start = time.perf_counter()
+            begun = time.perf_counter()
             torch.conv2d(x, weight, padding=1)
-            rates.append(18 * channels * x.numel() / (time.perf_counter() - start))
+            rates.append(18 * channels * x.numel() / (time.perf_counter() - begun))
     return max(rates)
 
 
@@ -55,23 +55,20 @@ def backward_flops(output, x, weight, *settings, out_shape):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="of boxes")
-    dataset, task = load(parser.parse_args().data)
-    samples, cpu = dataset.split("train"), torch.device("cpu")
-    with machine.prepared(usable_cores()):
+    task = load_task(parser.parse_args().data, PRETRAINED)
+    with prepared(usable_cores()):
         peak = peak_flops()
-        architecture = AutoSpace(Statistics.of(samples), 300 * machine.steps_per_second(cpu)).seeds()[0]
-        trainer = Trainer(task, samples, Recipe(8, 4e-3, 0.4, frozen_start=True), cpu, 0)
-        weights = {architecture.backbone.source: fetch_weights(architecture.backbone.source)}
-        learner = trainer.register(Builder(len(dataset.classes), weights).build(architecture), SharedWeights())
+        architecture = AutoSpace(task.statistics, 300 * steps_per_second(torch.device("cpu"))).seeds()[0]
+        trainer, learner = start(task, architecture, 0, MIRRORED)
 
         def seconds_each(steps):
-            start = time.monotonic()
-            trainer.train({learner: 1}, LRSchedule(start, start + 1e4, steps), start + 1e4, FLIPS, lambda: None)
-            return (time.monotonic() - start) / steps
+            begun = time.monotonic()
+            take_steps(trainer, learner, steps)
+            return (time.monotonic() - begun) / steps
 
         seconds_each(60)
         seconds = seconds_each(200)
-    with machine.prepared(1):
+    with prepared(1):
         with FlopCounterMode(
             display=False, custom_mapping={torch.ops.aten.convolution_backward: backward_flops}
         ) as counter:

@@ -25,7 +25,7 @@ from netwright.data.statistics import Statistics
 from netwright.nets.trellis.latency import Times
 from netwright.spaces.auto_deeplab import AutoDeepLabSpace
 from netwright.tasks.segment.task import SegmentationTask
-from netwright.training import machine
+from netwright.training.device import prepared
 from netwright.training.bilevel import Bilevel
 
 CAPACITY = 10_000  # ten minutes on two cores
@@ -42,7 +42,7 @@ def step(data, exact):
     task = SegmentationTask(dataset, statistics, cache, Recipe(least_crop=128))
     search = Bilevel(task, samples, len(dataset.classes), relaxation, times, torch.device("cpu"), 0)
     before, seconds = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, []
-    with machine.prepared(torch.get_num_threads()):
+    with prepared(torch.get_num_threads()):
         for _ in range(6 if exact else 30):
             start = time.perf_counter()
             search.step(0.5, Flips(), warming_up=False)

@@ -34,7 +34,8 @@ from netwright.tasks.detect.graph import Suppression
 from netwright.tasks.detect.guided_loss import location_targets
 from netwright.tasks.detect.task import DetectionTask
 from netwright.training.sharing import SharedWeights
-from netwright.training.trainer import LRSchedule, Trainer
+from netwright.training.schedule import LRSchedule
+from netwright.training.trainer import Trainer
 
 
 def random_boxes(count, seed, extent=100, most=60):
@@ -114,7 +115,8 @@ def test_guided_anchoring_s_location_targets():
 def detection(tmp_path_factory):
     folder = write_blocks(tmp_path_factory.mktemp("blocks"), {"train": 100, "val": 24}, (64, 64))
     dataset, cache = read_dataset(folder), ImageCache(128, None, folder=None, threads=1)
-    yield DetectionTask(dataset, Statistics.of(dataset.split("train")), cache, Recipe(least_crop=64)), dataset
+    recipe = Recipe(batch_size=4, learning_rate=8e-3, least_crop=64)
+    yield DetectionTask(dataset, Statistics.of(dataset.split("train")), cache, recipe), dataset
     cache.close()
 
 
@@ -148,11 +150,12 @@ def regions(kind, stages):
 def test_each_head_learns_and_exports(detection, head, device):
     (task, dataset), backbone = detection, CodedBackbone(code="basicblock_16_1-21")
     architecture = Architecture(size=(64, 64), backbone=backbone, neck=FpnNeck(levels=(8, 16), width=16), head=head)
-    trainer = Trainer(task, dataset.split("train"), Recipe(4, 8e-3, 1.0, False), torch.device(device), 0)
+    trainer = Trainer(task, torch.device(device), 0, time.monotonic)
+    trainer.flips = Flips(horizontal=True)
     learner, now = trainer.register(Builder(2).build(architecture), SharedWeights()), time.monotonic()
-    trainer.train({learner: 1}, LRSchedule(now, now + 1e9, 120), math.inf, Flips(True), lambda: None)
+    trainer.train({learner: 1}, LRSchedule(now, now + 1e9, 120), math.inf, lambda: None)
     assert learner.steps == 120
-    network = trainer.recalibrate_batch_norm(learner, 8, Flips())
+    network = trainer.recalibrate_batch_norm(learner, 8)
     images = np.stack([letterbox(read_image(each.path), (64, 64))[0] for each in dataset.split("val")[:3]])
     scores = task.validator(dataset.split("val")).scores(agreeing_outputs(task, network, images), architecture)
     assert scores.summary(0.5)["ap50"] > 0.8

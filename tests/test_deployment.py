@@ -253,7 +253,7 @@ def test_a_search_for_a_target_keeps_to_its_predictions(fields, tmp_path):
     machine = Latency(ms=0, hardware="a slow board", runtime="ONNX Runtime", threads=4, predicted=True)
     profile.Profile(machine=machine, costs={"pixels": 0.01}, probes=1, median_error=0).write(tmp_path / "board.json")
     options = {"target": tmp_path / "board.json", "max_latency": 150, "pretrained": False}
-    run = netwright.search(fields, budget=14, out=tmp_path / "run", **options)
+    run = netwright.search(fields, budget=21, out=tmp_path / "run", **options)
     for entry in run.models:
         card = netwright.load(entry.path).card
         assert entry.latency_ms == pytest.approx(0.03 * np.prod(card.input_size)) == card.latency.ms <= 150

@@ -82,12 +82,12 @@ def test_separability_of_random_directions(shape, expected):
 )
 def test_margin_losses_equal_pytorch_metric_learnings(options, peer):
     ours, theirs = IdentityLoss(4, 9, **options).double(), peer().double()
-    theirs.W.data = ours.weight.data.T.clone()
+    theirs.weight.data = ours.weight.data.clone()
     x, labels = torch.randn(200, 4, dtype=torch.float64, requires_grad=True), torch.randint(9, (200,))
     mine, other = functional.cross_entropy(ours.logits(x, labels), labels), theirs(x, labels)  # theirs does not anneal
     torch.testing.assert_close(mine, other, rtol=1e-5, atol=1e-6)
-    (a, b), (c, d) = torch.autograd.grad(mine, [x, ours.weight]), torch.autograd.grad(other, [x, theirs.W])
-    torch.testing.assert_close((a, b), (c, d.T), rtol=1e-4, atol=1e-5)
+    (a, b), (c, d) = torch.autograd.grad(mine, [x, ours.weight]), torch.autograd.grad(other, [x, theirs.weight])
+    torch.testing.assert_close((a, b), (c, d), rtol=1e-4, atol=1e-5)
 
 
 def test_sphereface_and_its_annealing():

@@ -14,7 +14,7 @@ from delivered import check_exports, check_report
 from PIL import Image
 from safetensors.torch import load_file
 from typer.testing import CliRunner
-from writers import examples
+from writers import examples, pattern_image, write_patterns
 
 import netwright
 from netwright.cli.main import app
@@ -27,20 +27,6 @@ from netwright.nets.network import Builder
 from netwright.spaces.auto_image_level import AutoImageLevelSpace
 from netwright.tasks.classify.metrics import summary
 from netwright.training.transfer import transferred
-
-
-def write_patterns(root, names_by_split, each):
-    """Synthetic: each name has its own pattern of squares, and each image its own noise and size."""
-    rng = np.random.default_rng(0)
-    patterns = {name: rng.integers(2, size=(4, 4)) * 160 + 40 for names in names_by_split.values() for name in names}
-    for split, names in names_by_split.items():
-        for name in names:
-            (root / split / name).mkdir(parents=True)
-            for i in range(each):
-                pixels = np.kron(patterns[name], np.ones((4 + i % 2, 4 + i % 2)))
-                noisy = (pixels + rng.normal(0, 12, pixels.shape)).clip(0, 255).astype(np.uint8)
-                Image.fromarray(noisy).save(root / split / name / f"{i}.png")
-    return root
 
 
 def command(*words):
@@ -94,6 +80,26 @@ def test_the_documented_gallery(embedded, tmp_path, monkeypatch):
         Image.open(data / "test/person 55/0.png").save(name, quality=98)
     exec(examples("classification.md")[0], names | {"model": netwright.load(run.path)}, found := {})
     assert found["gallery"].identify("visitor.jpg").identity == "person 55"
+
+
+@pytest.mark.parametrize("size", [5, 50, 500])
+def test_few_strangers_get_a_name_whatever_the_gallery_s_size(embedded, size):
+    rng, model = np.random.default_rng(0), netwright.load(embedded[1].path)
+    patterns = (rng.permutation(1 << 16)[: size + 300, None] >> np.arange(16) & 1).reshape(-1, 4, 4)
+    gallery = netwright.Gallery(model, {str(i): [pattern_image(each, rng)] for i, each in enumerate(patterns[:size])})
+    answers = [found.identity for found in gallery.stream(pattern_image(each, rng) for each in patterns)]
+    assert np.mean([each != "unknown" for each in answers[size:]]) <= 0.05
+    assert np.mean([each == str(i) for i, each in enumerate(answers[:size])]) > 0.2
+
+
+def test_each_embedder_has_its_own_separability(embedded, tmp_path, monkeypatch):
+    monkeypatch.setattr("netwright.engine.finalize.ranks", lambda points: [0] * len(points))  # so all are delivered
+    options = {"pretrained": False, "int8": False, "trials": 4, "policy": {"families": 2, "finalists": 2}}
+    run = netwright.search(embedded[0], budget=16, out=tmp_path / "run", **options)
+    found = [netwright.load(each.path).card.matching.separability for each in run.models]
+    weights = [load_file(each.path / "model.safetensors")["head.identities.weight"] for each in run.models]
+    np.testing.assert_allclose(found, list(map(netwright.separability, weights)), atol=1e-5)
+    assert len(set(found)) > 1
 
 
 def test_a_classifier_scores_as_delivered(classified):

@@ -180,3 +180,26 @@ def write_blocks(folder, counts, size=(64, 64), *, masks=False):
                 np.savetxt(folder / "labels" / split / f"{number}.txt", rows, "%.7g")
     (folder / "classes.txt").write_text("background\n" * masks + "red\ngreen\n")
     return folder
+
+
+def pattern_image(pattern, rng, zoom=4):
+    """Synthetic: a grid of dark and bright squares, with noise."""
+    pixels = np.kron(pattern * 160 + 40, np.ones((zoom, zoom)))
+    return (pixels + rng.normal(0, 12, pixels.shape)).clip(0, 255).astype(np.uint8)
+
+
+def write_patterns(root, names_by_split, each, patterns=None):
+    """Each name has its own pattern, and each image its own noise and size."""
+    rng = np.random.default_rng(0)
+    patterns = patterns or {name: rng.integers(2, size=(4, 4)) for names in names_by_split.values() for name in names}
+    for split, names in names_by_split.items():
+        for name, i in itertools.product(names, range(each)):
+            save(root / split / name / f"{i}.png", pattern_image(patterns[name], rng, 4 + i % 2))
+    return root
+
+
+def write_tiny_classifier(path):
+    """An architecture file that trains and exports in a moment."""
+    parts = {"backbone": {"kind": "plain", "stages": [[8], [16]]}, "neck": {"kind": "direct"}}
+    save(path, json.dumps({"task": "classify", "size": [16, 16], "head": {"kind": "class", "grid": 4}} | parts))
+    return path

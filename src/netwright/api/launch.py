@@ -80,10 +80,8 @@ def _read(request: RunRequest, data: Path, store: Store) -> Dataset:
     request.require(dataset)
     store.set_facts(request=request.saved())
     if store.fact("provenance") is None:
-        fingerprint, tuned = (
-            before or Fingerprint.of(dataset),
-            provenance_of(Path(request.model)) if request.model else None,
-        )
+        fingerprint = before or Fingerprint.of(dataset)
+        tuned = provenance_of(Path(request.model)) if request.model else None
         store.set_facts(
             fingerprint=fingerprint,
             provenance=Provenance.of(options, fingerprint, tuned),

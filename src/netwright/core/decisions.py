@@ -31,6 +31,7 @@ class Domain[T: Design](Protocol):
 
     def openings(self, architecture: T, stage: str) -> list[T]:
         """The changes most worth trying when a stage begins, in order."""
+        return []
 
     def mutate(self, architecture: T, stage: str, rng: random.Random) -> T: ...
 
@@ -39,3 +40,4 @@ class Domain[T: Design](Protocol):
 
     def precedes(self, a: T, b: T) -> bool:
         """Whether `a` is shallower or narrower than `b` and otherwise the same."""
+        return False

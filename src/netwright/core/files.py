@@ -10,11 +10,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from netwright.core.errors import InputError, first_problem
 
 MB = 1 << 20
-LISTING, SINGLE, SETTINGS = (
-    2048 * MB,
-    32 * MB,
-    4 * MB,
-)  # the most for a split's annotations, an image's, and a YAML file
+LISTING = 2048 * MB
+SINGLE = 32 * MB
+SETTINGS = 4 * MB
 
 
 def read_bytes(path: Path, most: int = LISTING) -> bytes:

@@ -54,10 +54,8 @@ def read_dataset(
     """Without `task`, boxes mean detection, and masks alone mean segmentation. Labels of whole images mean embedding
     if the splits have different classes or there is a list of pairs, and classification otherwise."""
     require_positive("--class-depth", class_depth)
-    label_frame, class_depth = (
-        label_frame or known.conventions.label_frame,
-        class_depth or known.conventions.class_depth,
-    )
+    label_frame = label_frame or known.conventions.label_frame
+    class_depth = class_depth or known.conventions.class_depth
     if label_frame is not None:
         choose("--label-frame", label_frame, LABEL_FRAMES)
     spec = TASKS[choose("--task", task, TASKS)] if task else None

@@ -81,10 +81,8 @@ class Evaluator:
     def safe_flips(self, architecture: Architecture) -> Flips | None:
         training = self._weights.trainer.samples
         samples = with_every_class(self.proxy, training) if self._task.dataset.spec.has_classes else self.proxy
-        validator, classes = (
-            self._task.validator(samples),
-            np.unique(np.concatenate([each.labels for each in training])),
-        )
+        validator = self._task.validator(samples)
+        classes = np.unique(np.concatenate([each.labels for each in training]))
         with self._weights.scoring(architecture) as network:
             return safe_flips(
                 functools.partial(validator.respond, network), classes.tolist(), self._policy.flip_tolerance

@@ -63,10 +63,8 @@ def run_search(
     on_progress: ProgressCallback,
 ) -> None:
     """Whatever can be refused is checked before the store has a calibration."""
-    saved, threads = (
-        store.value("setup", Calibration),
-        min(request["threads"] or torch.get_num_threads(), usable_cores()),
-    )
+    saved = store.value("setup", Calibration)
+    threads = min(request["threads"] or torch.get_num_threads(), usable_cores())
     with prepared(threads), budget.spending("setup"):
         statistics = Statistics.of(dataset.split("train"))
         speed = (saved.worker_seconds, saved.capacity) if saved else measure_speed(request, budget, device, pool)

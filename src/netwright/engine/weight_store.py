@@ -146,11 +146,9 @@ class WeightStore:
         )
 
     def restore(self, checkpoint: Checkpoint, index: CheckpointIndex) -> None:
-        self.assignments, self._earlier_steps, self.trainer.steps = (
-            dict(index.homes),
-            Counter(index.steps),
-            index.total_steps,
-        )
+        self.assignments = dict(index.homes)
+        self._earlier_steps = Counter(index.steps)
+        self.trainer.steps = index.total_steps
         self.trainer.reshuffle(index.total_steps)
         for key in index.pools:
             self.sets[key].load(checkpoint.load(key), self.trainer.device)

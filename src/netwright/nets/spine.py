@@ -59,10 +59,8 @@ class _Blocks(nn.Module):
                     self.resample[f"{source}_{number}"] = _Resample(
                         counts[source], middle, counts[number], stride / block.stride, widen_first=widen_first
                     )
-            kind, width = (
-                "basicblock" if block.kind == "residual" else block.kind,
-                block_width(block.stride, spec.scale),
-            )
+            kind = "basicblock" if block.kind == "residual" else block.kind
+            width = block_width(block.stride, spec.scale)
             copies = [ResidualBlock(kind, counts[number], width) for _ in range(spec.repeats)]
             for each in copies if spec.drop else ():
                 each.branch.append(StochasticDepth(spec.drop * (number - len(stem) + 1) / len(spec.blocks), "row"))

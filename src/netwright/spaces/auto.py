@@ -139,7 +139,7 @@ class AutoSpace(Editing):
             a != b and structure(a) == structure(b) and all(x <= y for x, y in zip(modules(a), modules(b), strict=True))
         )
 
-    def _edits(self, stage: str) -> tuple[Edit, ...]:
+    def edits(self, stage: str) -> tuple[Edit, ...]:
         if stage == "structure":
             return self._sizes, self._sizes, self._cuts, self._levels, self._fusions, self._heads
         return self._depths, self._depths, self._widths, self._widths, self._contexts, self._head_depths

@@ -9,7 +9,7 @@ import random
 from typing import NamedTuple, cast
 
 from netwright.core.architecture import Architecture
-from netwright.core.decisions import Choose, at_random
+from netwright.core.decisions import Choose, Domain, at_random
 from netwright.core.parts import AsppNeck, MaskHead, Tiling, TrellisBackbone
 from netwright.core.trellis import OPERATORS, Branch, Cell, Shape, exits
 from netwright.data.statistics import Statistics
@@ -48,7 +48,7 @@ def deeplab(
     )
 
 
-class AutoDeepLabSpace:
+class AutoDeepLabSpace(Domain[Architecture]):
     """`step_budget` is the number of small training steps that the budget pays for."""
 
     stages: tuple[str, ...] = ("cells",)
@@ -113,9 +113,6 @@ class AutoDeepLabSpace:
     def carry(self, architecture: Architecture) -> Architecture:
         return architecture
 
-    def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
-        return []
-
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         """Draw one block again, or the path from some layer on."""
         backbone = cast(TrellisBackbone, architecture.backbone)
@@ -132,11 +129,9 @@ class AutoDeepLabSpace:
         return self.build(cell, _walk((), self._shape.layers, choose))
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
-        side, backbone, neck = (
-            self._sizer.side(architecture),
-            cast(TrellisBackbone, architecture.backbone),
-            architecture.neck,
-        )
+        side = self._sizer.side(architecture)
+        backbone = cast(TrellisBackbone, architecture.backbone)
+        neck = architecture.neck
         smaller = min(side * math.sqrt(factor), side - GRAIN)
         if side > 96:
             return self._sizer.resized(architecture, max(smaller, 96))
@@ -144,9 +139,6 @@ class AutoDeepLabSpace:
             narrow = backbone.replace(filters=max(4, backbone.filters // 2))
             return architecture.replace(backbone=narrow, neck=neck.replace(width=max(16, neck.width // 2)))
         return self._sizer.resized(architecture, max(smaller, 64)) if side > 64 else None
-
-    def precedes(self, a: Architecture, b: Architecture) -> bool:
-        return False
 
     def _filters(self, aim: int) -> int:
         return _AIMS[aim][1] if self._scale == 1 else _eights(_AIMS[aim][1] * self._scale**1.1)

@@ -108,7 +108,7 @@ class AutoImageLevelSpace(Editing):
         width, height = (max(MIN_IMAGE_LEVEL_SIDE, round(side * min(each, 1))) for each in (aspect, 1 / aspect))
         return width, height
 
-    def _edits(self, stage: str) -> tuple[Edit, ...]:
+    def edits(self, stage: str) -> tuple[Edit, ...]:
         if stage == "structure":
             return self._sizes, self._widths
         return self._depths, self._depths, self._depths, self._widths, self._widths, self._operators

@@ -1,31 +1,28 @@
 """Small edits of architectures that several spaces make."""
 
 import random
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from netwright.core.architecture import Architecture
-from netwright.core.decisions import Choose
+from netwright.core.decisions import Choose, Domain
 from netwright.core.parts import STRIDES, TimmBackbone
 from netwright.nets.families import FAMILIES
 
 Edit = Callable[[Any], Sequence[Architecture]]  # from an architecture to its neighbours of one kind
 
 
-class Editing(ABC):
+class Editing(Domain[Architecture]):
     """A space that is spanned by edits of its seed architectures."""
 
     @abstractmethod
-    def seeds(self) -> list[Architecture]: ...
-
-    @abstractmethod
-    def _edits(self, stage: str) -> tuple[Edit, ...]: ...
+    def edits(self, stage: str) -> tuple[Edit, ...]: ...
 
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         """One random edit of the stage's kinds, and then more with falling probability."""
         for _ in range(20):  # a stage may have nothing to change in this architecture
-            if options := rng.choice(self._edits(stage))(architecture):
+            if options := rng.choice(self.edits(stage))(architecture):
                 architecture = rng.choice(options)
                 if rng.random() > 0.35:
                     break
@@ -36,7 +33,7 @@ class Editing(ABC):
         a = next(
             (s for s in self.seeds() if stage == "structure" and s.sharing_group == relative.sharing_group), relative
         )
-        for turn, edit in enumerate(2 * self._edits(stage)):
+        for turn, edit in enumerate(2 * self.edits(stage)):
             before = a.traits.items()
             options = {tuple(t for t in each.traits.items() if t not in before): each for each in (a, *edit(a))}
             a = options[choose(f"{stage} {turn}", list(options))]

@@ -3,13 +3,13 @@
 import random
 
 from netwright.core.architecture import Architecture
-from netwright.core.decisions import Choose
+from netwright.core.decisions import Choose, Domain
 from netwright.data.statistics import Statistics
 from netwright.spaces.base import UNRESIZED
 from netwright.spaces.sizing import Sizer
 
 
-class FixedSpace:
+class FixedSpace(Domain[Architecture]):
     stages: tuple[str, ...] = ()
 
     def __init__(self, architecture: Architecture, statistics: Statistics, *, tiles: bool | None = None) -> None:
@@ -28,9 +28,6 @@ class FixedSpace:
     def seeds(self) -> list[Architecture]:
         return [self._architecture]
 
-    def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
-        return []
-
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         return self._architecture
 
@@ -39,6 +36,3 @@ class FixedSpace:
 
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
         return None
-
-    def precedes(self, a: Architecture, b: Architecture) -> bool:
-        return False

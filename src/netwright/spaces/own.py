@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from netwright.core.decisions import Choose, at_random
+from netwright.core.decisions import Choose, Domain, at_random
 from netwright.core.errors import InputError
 
 _FURTHER_CHANGE = 0.35  # the chance of each change after a mutation's first
@@ -26,15 +26,12 @@ class Draw:
         return str(self.traits)
 
 
-class OwnSpace:
+class OwnSpace(Domain[Draw]):
     def __init__(self, space: Callable[[Choose], Any], seed: int) -> None:
         self._space, self._rng = space, random.Random(f"seeds {seed}")
 
     def seeds(self) -> list[Draw]:
         return [self._draw(at_random(self._rng))]
-
-    def openings(self, architecture: Draw, stage: str) -> list[Draw]:
-        return []
 
     def decide(self, relative: Draw, stage: str, choose: Choose) -> Draw:
         return self._draw(choose)
@@ -52,9 +49,6 @@ class OwnSpace:
             return rng.choice(others) if others else same[0]
 
         return self._draw(choose)
-
-    def precedes(self, a: Draw, b: Draw) -> bool:
-        return False
 
     def _draw(self, choose: Choose) -> Draw:
         decisions: dict[str, Hashable] = {}

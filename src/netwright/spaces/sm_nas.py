@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from netwright.core.architecture import Architecture
-from netwright.core.decisions import Choose, at_random
+from netwright.core.decisions import Choose, Domain, at_random
 from netwright.core.images import Size
 from netwright.core.parts import (
     LEVELS,
@@ -56,7 +56,7 @@ class Structure(NamedTuple):
         return cls(a.backbone.family, a.size, a.backbone.cut, levels, proposals, stages)
 
 
-class SmNasSpace:
+class SmNasSpace(Domain[Architecture]):
     """`step_budget` is the number of small training steps that the budget pays for. With `scratch`, the modular stage
     trains from random weights with GroupNorm; otherwise it remaps the weights of the structural front."""
 
@@ -151,9 +151,6 @@ class SmNasSpace:
         backbone = architecture.backbone
         changes = {"stem": "3x3", "source": None} if backbone.kind == "coded" else {}
         return architecture.replace(backbone=backbone.replace(norm="group", **changes))
-
-    def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
-        return []
 
     def mutate(self, architecture: Architecture, stage: str, rng: random.Random) -> Architecture:
         if stage == "structure":

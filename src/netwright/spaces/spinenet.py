@@ -10,7 +10,7 @@ import random
 
 from netwright.core import spine
 from netwright.core.architecture import Architecture
-from netwright.core.decisions import Choose, at_random
+from netwright.core.decisions import Choose, Domain, at_random
 from netwright.core.parts import LEVELS, EndpointNeck, Permuted, RetinaHead, SpineBackbone, SpineNeck, octaves, span
 from netwright.core.spine import KINDS, WINDOW, Block
 from netwright.spaces.auto import AutoSpace
@@ -24,7 +24,7 @@ _SCALES = (0.125, 0.1875, 0.25, 0.375, 0.5, 0.65, 1.0, 1.3)
 _PAPER_TRIALS, _PAPER_SIDE, _PROXY_SIDE, _PROXY_SCALE = 14_000, 640, 512, 0.25
 
 
-class SpineNetSpace:
+class SpineNetSpace(Domain[Architecture]):
     """`auto` gives the input size, the head and the pretrained stem. `paper_stem` follows the budget if None."""
 
     stages: tuple[str, ...] = ("wiring", "scale")
@@ -111,9 +111,6 @@ class SpineNetSpace:
         """From the proxy task to the real one."""
         return self._build(_permuted(architecture).blocks, self._side, self._width, 0.5 if self._whole else 1.0)
 
-    def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
-        return []
-
     def shrink(self, architecture: Architecture, factor: float) -> Architecture | None:
         side, scale = self._sizer.side(architecture), _permuted(architecture).scale
         smaller = min(side * math.sqrt(factor), side - GRAIN)
@@ -122,9 +119,6 @@ class SpineNetSpace:
         if scale > _SCALES[0]:
             return _changed(architecture, scale=beside(scale, _SCALES)[0])
         return self._sizer.resized(architecture, max(smaller, 64)) if side > 64 else None
-
-    def precedes(self, a: Architecture, b: Architecture) -> bool:
-        return False
 
     @property
     def _stem_strides(self) -> tuple[int, ...]:

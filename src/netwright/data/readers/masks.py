@@ -133,10 +133,8 @@ def _pair(tree: Tree, images: list[Path], masks: list[Path]) -> dict[Path, Path]
                     raise InputError(f"{own[0]} matches two masks, {others[0]} and {others[1]}. Rename or remove one.")
                 pairs[own[0]] = others[0]
             taken = set(pairs.values())
-            images, masks = (
-                [each for each in images if each not in pairs],
-                [each for each in masks if each not in taken],
-            )
+            images = [each for each in images if each not in pairs]
+            masks = [each for each in masks if each not in taken]
     return pairs
 
 

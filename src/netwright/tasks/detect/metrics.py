@@ -173,10 +173,8 @@ class Scores:
 
     def _count_errors(self, thresholds: ArrayLike) -> NDArray[np.int64]:
         """[images, thresholds]."""
-        levels, pairs = (
-            np.asarray(thresholds, np.float32)[:, None],
-            zip(self.predictions, self._truth.samples, strict=True),
-        )
+        levels = np.asarray(thresholds, np.float32)[:, None]
+        pairs = zip(self.predictions, self._truth.samples, strict=True)
         return np.array([(found.scores >= levels).sum(1) - sample.objects for found, sample in pairs])
 
 

@@ -93,10 +93,8 @@ class DetectionValidator(Validator):
     @torch.no_grad()
     def compare(self, network: Network, options: Sequence[Suppression], flips: Flips = NO_FLIPS) -> list[Scores]:
         """Each option's scores, from one pass of the network."""
-        graph, device = (
-            detector_graph(network, len(self._truth.classes), self._truth.cap),
-            next(network.parameters()).device,
-        )
+        graph = detector_graph(network, len(self._truth.classes), self._truth.cap)
+        device = next(network.parameters()).device
 
         def infer(images: Pixels) -> list[_Rows]:
             candidates = graph.candidates(torch.from_numpy(images).to(device))

@@ -105,10 +105,8 @@ class SegmentationValidator(Validator):
         return join_masks(layout, [masks[0] for (masks,) in outputs])
 
     def _confusion(self, infer: Infer, architecture: Architecture, batch: int, flips: Flips) -> Confusion:
-        confusion, masks = (
-            Confusion(self._classes, self._classes),
-            self._masks(self._samples, infer, architecture, batch, flips),
-        )
+        confusion = Confusion(self._classes, self._classes)
+        masks = self._masks(self._samples, infer, architecture, batch, flips)
         for sample, mask in zip(self._samples, masks, strict=True):
             confusion.add(self._cache.masks([sample])[0], mask)
         return confusion
