@@ -10,12 +10,11 @@ import tempfile
 from pathlib import Path
 
 import torch
-from harness import latencies
+from harness import latencies, letterbox
 from steps import MIRRORED, PRETRAINED, load_task, trained
 
-from netwright.core.images import letterbox, read_image
+from netwright.core.images import read_image
 from netwright.core.parts import RetinaHead, octaves
-from netwright.data.statistics import Statistics
 from netwright.data.synthetic import write_shelves
 from netwright.deploy.export import export_onnx
 from netwright.runtime.session import open_session

@@ -18,10 +18,10 @@ from typing import NamedTuple
 
 import peer_detect
 import peer_segment
-from harness import latencies, run_measured
+from harness import latencies, letterbox, run_measured
 
 import netwright
-from netwright.core.images import letterbox, read_image
+from netwright.core.images import read_image
 from netwright.core.pareto import Point, hypervolume
 from netwright.core.units import parse_duration
 from netwright.data.reading import read_dataset

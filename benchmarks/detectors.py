@@ -50,7 +50,10 @@ def theirs(name, size, pixels, boxes, labels):
 def ours(name, size, pixels, boxes, labels):
     device = pixels.device
     network = Builder(CLASSES).build(PRESETS[name].replace(size=size))
-    session = open_session(export_onnx(detector_graph(network, CLASSES, 300), size, network.architecture.spec.outputs), torch.get_num_threads())
+    session = open_session(
+        export_onnx(detector_graph(network, CLASSES, 300), size, network.architecture.spec.outputs),
+        torch.get_num_threads(),
+    )
     network.to(device, memory_format=torch.channels_last)
     weights, graph = SharedWeights(), detector_graph(network, CLASSES, 300)
     weights.adopt(network)

@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 
+from netwright.core.images import fit, padded
 from netwright.runtime.session import open_session, usable_cores
 
 
@@ -36,3 +37,9 @@ def latencies(jobs):
 
 def peer_input(pixels):
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32) / 255
+
+
+def letterbox(image, frame):
+    """The image fitted into the top left of a grey frame, as [H, W, 3], and the size that it has there."""
+    fitted = fit(image, frame)
+    return padded(fitted, frame), fitted.size

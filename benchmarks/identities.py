@@ -19,7 +19,6 @@ import netwright
 from netwright.core.architecture import Architecture
 from netwright.core.image_level import LOSSES, DirectNeck, EmbedHead, PlainBackbone
 from netwright.nets.network import Builder
-from netwright.tasks.embed.task import Embedding, EmbeddingValidator
 from netwright.training.sharing import SharedWeights
 
 WEIGHTS = dict.fromkeys(LOSSES, 6) | {"center": 2, "sphereface": 15}  # the author's, where he gives one

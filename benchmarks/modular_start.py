@@ -8,10 +8,8 @@ from pathlib import Path
 
 from steps import MIRRORED, PRETRAINED, load_task, trained
 
-from netwright.data.statistics import Statistics
 from netwright.core.recipe import Recipe
 from netwright.spaces.sm_nas import SmNasSpace
-from netwright.training.device import prepared
 
 CODE = "basicblock_56_1-211-21"
 STARTS = {

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from harness import peer_input, run_measured
+from harness import letterbox, peer_input, run_measured
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from netwright.core.images import fitted_size, letterbox, read_image
+from netwright.core.images import fitted_size, read_image
 from netwright.data.dataset import Role
 from netwright.runtime.session import open_session, usable_cores
 

@@ -7,7 +7,6 @@ import argparse
 import random
 import time
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ import torch
 from PIL import Image
 
 from netwright.core.decisions import at_random
+from netwright.core.recipe import Recipe
 from netwright.data.augment import Flips
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
@@ -22,7 +22,6 @@ from netwright.data.synthetic import write_shelves
 from netwright.engine.budget import Budget
 from netwright.engine.executors.spec import TrainingSpec
 from netwright.engine.policy import SearchPolicy
-from netwright.core.recipe import Recipe
 from netwright.nets.trellis.latency import Times
 from netwright.spaces.auto import AutoSpace
 from netwright.spaces.auto_deeplab import AutoDeepLabSpace

@@ -26,9 +26,7 @@ def main():
     found = netwright.load(netwright.open_run(args.run).models[-1].path).card.architecture
     pyramids = [found.replace(neck=PyramidNeck(levels=found.neck.levels, width=width)) for width in range(32, 161, 16)]
     blank = [np.zeros((1, *found.size[::-1], 3), np.uint8)] * 5
-    graphs = (
-        trace_onnx(detector_graph(Builder(3).build(each), 3, 300), found.size, ()) for each in (found, *pyramids)
-    )
+    graphs = (trace_onnx(detector_graph(Builder(3).build(each), 3, 300), found.size, ()) for each in (found, *pyramids))
     own, *others = latencies([(graph, blank) for graph in graphs])
     for architecture in (found, pyramids[np.abs(np.log(np.divide(others, own))).argmin()]):
         with tempfile.TemporaryDirectory() as scratch:

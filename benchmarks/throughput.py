@@ -13,14 +13,9 @@ import torch
 from steps import MIRRORED, PRETRAINED, load_task, start, take_steps
 from torch.utils.flop_counter import FlopCounterMode
 
-from netwright.data.statistics import Statistics
-from netwright.nets.families import fetch_weights
-from netwright.nets.network import Builder
 from netwright.runtime.session import usable_cores
 from netwright.spaces.auto import AutoSpace
 from netwright.training.device import prepared, steps_per_second
-from netwright.training.sharing import SharedWeights
-from netwright.training.trainer import LRSchedule, Recipe, Trainer
 
 KINDS = {
     "convolutions": "conv",

@@ -25,8 +25,8 @@ from netwright.data.statistics import Statistics
 from netwright.nets.trellis.latency import Times
 from netwright.spaces.auto_deeplab import AutoDeepLabSpace
 from netwright.tasks.segment.task import SegmentationTask
-from netwright.training.device import prepared
 from netwright.training.bilevel import Bilevel
+from netwright.training.device import prepared
 
 CAPACITY = 10_000  # ten minutes on two cores
 

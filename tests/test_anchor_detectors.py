@@ -8,16 +8,17 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from harness import letterbox
 from test_training import DEVICES
 from torchvision.models.detection._utils import BoxCoder, Matcher
 from writers import targets_of, write_blocks
 
 from netwright.core.architecture import Architecture
 from netwright.core.decisions import at_random
-from netwright.core.images import letterbox, read_image
+from netwright.core.images import read_image
 from netwright.core.parts import CodedBackbone, FpnNeck, Proposals, RegionHead, RetinaHead, octaves
 from netwright.core.recipe import Recipe
-from netwright.data.augment import Flips
+from netwright.data.augment import Augmenter, Flips
 from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
@@ -33,8 +34,8 @@ from netwright.tasks.detect import targets as matching
 from netwright.tasks.detect.graph import Suppression
 from netwright.tasks.detect.guided_loss import location_targets
 from netwright.tasks.detect.task import DetectionTask
-from netwright.training.sharing import SharedWeights
 from netwright.training.schedule import LRSchedule
+from netwright.training.sharing import SharedWeights
 from netwright.training.trainer import Trainer
 
 
@@ -176,7 +177,7 @@ def test_every_head_trains_and_exports_under_a_drawn_backbone_and_neck(detection
     if choice % 3 == 1:
         architecture = SmNasSpace(SPACE._statistics, 2000, scratch=True).carry(architecture)
     network = Builder(2).build(architecture).train()
-    batch = task.batch(dataset.split("train")[:2], architecture, Flips(), np.random.default_rng(0), torch.device("cpu"))
+    batch = task.batch(dataset.split("train")[:2], architecture, Augmenter(np.random.default_rng(0)))
     for targets in (batch[1], targets_of([], [], classes=2)):
         network.zero_grad()
         with torch.autocast("cpu", enabled=choice in (0, 2, 6)):

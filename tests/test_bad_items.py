@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from commands import cli
 from PIL import Image
+from test_released_formats import RELEASED
 
 import netwright
-from test_released_formats import RELEASED
 
 MODEL = RELEASED / "format-1"
 

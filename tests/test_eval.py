@@ -14,7 +14,9 @@ def grouped(tmp_path_factory):
     root, names = tmp_path_factory.mktemp("grouped"), [f"{a}/{b}" for a in ("cat", "dog") for b in ("big", "small")]
     data = write_patterns(root / "data", {".": names}, 25)
     options = {"class_depth": 1, "group_by": r"(\d)\.png", "pretrained": False, "flips": "none"}
-    return data, netwright.train(data, arch=write_tiny_classifier(root / "a.json"), budget=12, out=root / "run", **options)
+    return data, netwright.train(
+        data, arch=write_tiny_classifier(root / "a.json"), budget=12, out=root / "run", **options
+    )
 
 
 def test_the_run_s_own_split_and_classes_are_used_without_its_options(grouped, tmp_path):

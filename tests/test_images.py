@@ -3,10 +3,11 @@ import zlib
 
 import numpy as np
 import pytest
+from harness import letterbox
 from PIL import Image
 from writers import notes, random_set, write_yolo
 
-from netwright.core.images import letterbox, read_coarsely, read_image
+from netwright.core.images import read_coarsely, read_image
 from netwright.data import cache
 from netwright.data.reading import read_dataset
 

@@ -44,15 +44,18 @@ def test_a_run_outlives_an_export_that_runs_out_of_memory(patterns, tmp_path, mo
     assert netwright.resume(run).finished
 
 
-@pytest.mark.parametrize(("limit", "value"), [(resource.RLIMIT_AS, 1 << 30), (resource.RLIMIT_NOFILE, 7)])
-def test_under_a_low_limit_resume_ends_with_a_message(tmp_path, limit, value):
+@pytest.mark.parametrize(
+    ("limit", "value", "words"),
+    [(resource.RLIMIT_AS, 1 << 30, "Out of memory"), (resource.RLIMIT_NOFILE, 5, "open files")],
+)
+def test_under_a_low_limit_resume_ends_with_a_message(tmp_path, limit, value, words):
     run = shutil.copytree(RELEASED / "format-1-interrupted", tmp_path / "run")
     command = sys.executable, "-m", "netwright", "resume", run, "--data", RELEASED / "synthetic-diagonals.npz"
     done = subprocess.run(
         command, capture_output=True, text=True, timeout=60, preexec_fn=lambda: resource.setrlimit(limit, (value,) * 2)
     )
     assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
-    assert "limit" in done.stderr
+    assert words in done.stderr
 
 
 class Hanging:

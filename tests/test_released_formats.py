@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from harness import letterbox
 from safetensors.torch import load_file
 
 import netwright
-from netwright.core.images import letterbox
 from netwright.nets.network import Builder
 from netwright.tasks.detect.graph import detector_graph
 

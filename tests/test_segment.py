@@ -15,7 +15,7 @@ from torch.nn import functional
 
 import netwright
 from netwright.core.parts import MaskHead, Tiling
-from netwright.data.augment import Flips, crop_batch
+from netwright.data.augment import Augmenter, Flips
 from netwright.data.dataset import Sample
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
@@ -37,8 +37,8 @@ def test_labels_follow_the_pixels_through_augmentation(seed):
     labels = rng.integers(0, 3, (5, 8), np.uint8).repeat(60, 0).repeat(50, 1)
     pixels = np.dstack([labels[::2, ::2] * 40] * 3)  # the cache's copy is half the original's size
     sample = Sample(Path("x"), (400, 300), "", np.zeros((0, 4)), np.zeros(0), np.zeros(0))
-    batch, placements = crop_batch(
-        [pixels] * 6, [sample] * 6, [(120, 90)] * 6, (112, 96), Flips(True, True), rng, torch.device("cpu")
+    batch, placements = Augmenter(rng, flips=Flips(True, True)).cut(
+        [pixels] * 6, [sample] * 6, [(120, 90)] * 6, (112, 96)
     )
     for image, placement in zip(batch.numpy()[..., 0], placements, strict=True):
         seen = placement.mask(labels, (112, 96), 1)

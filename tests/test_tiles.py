@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from harness import letterbox
 from PIL import Image
 from writers import write_blocks
 
 import netwright
 from netwright import Detections
-from netwright.core.images import letterbox
 from netwright.core.parts import Tiling
 from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset

@@ -10,7 +10,7 @@ import torch
 from netwright.core.architecture import Architecture
 from netwright.core.parts import DenseHead, PyramidNeck, TimmBackbone
 from netwright.core.recipe import Recipe
-from netwright.data.augment import Flips, crop_batch
+from netwright.data.augment import Augmenter, Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.data.reading import read_dataset
@@ -42,8 +42,8 @@ def test_boxes_follow_the_pixels_through_augmentation(seed):
     sample = Sample(
         Path("x"), (400, 300), "", np.array([[60, 80, 140, 180]], np.float32), np.zeros(1, int), np.zeros(1, int)
     )
-    batch, placements = crop_batch(
-        [pixels] * 8, [sample] * 8, [(160, 120)] * 8, (128, 96), Flips(True, True), rng, torch.device("cpu")
+    batch, placements = Augmenter(rng, flips=Flips(True, True)).cut(
+        [pixels] * 8, [sample] * 8, [(160, 120)] * 8, (128, 96)
     )
     kept = 0
     for image, placement in zip(batch.numpy(), placements, strict=True):
@@ -159,7 +159,7 @@ def test_the_trainer_lowers_the_loss_of_all_its_learners(shelves, device, bfloat
     learners = [trainer.register(Builder(3).build(each), weights) for each in (SMALL, WIDE)]
 
     def loss(learner):
-        images, targets = task.batch(samples[:16], SMALL, Flips(), np.random.default_rng(0), device)
+        images, targets = task.batch(samples[:16], SMALL, Augmenter(np.random.default_rng(0), device=device))
         with torch.no_grad():
             return sum(task.losses(trainer.recalibrate_batch_norm(learner, 4), images, targets).values())
 

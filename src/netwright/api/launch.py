@@ -60,7 +60,7 @@ def _saying_how_to_go_on(run: Path, ray: bool, budget: Budget, on_progress: Prog
     except KeyboardInterrupt:
         on_progress(Progress(budget.now(), budget.seconds, "stopped", message=f"to go on: {again}"))
         raise Interrupted(run) from None
-    except (MemoryError, RuntimeError) as error:
+    except (MemoryError, RuntimeError, ImportError) as error:
         if not is_out_of_memory(error) and "new thread" not in str(error):
             raise
         raise NetwrightError(f"Out of memory. What was saved is safe. To go on: {again}") from error

@@ -48,12 +48,9 @@ def demo(**options: Unpack[RunOptions]) -> Run:
     """Search on synthetic shop shelves. The images are saved in the run's `data` folder, to predict on afterwards."""
     require_keywords(options, RunOptions)
     folder = Path(options.get("out") or unused(Path("runs/demo")))
-    with _new_run(folder / DEMO_DATA, {"budget": "2m", **options, "out": folder}, demo=True) as (
-        request,
-        store,
-        budget,
-    ):
-        launch(request, folder / DEMO_DATA, store, budget, options)
+    data = folder / DEMO_DATA
+    with _new_run(data, {"budget": "2m", **options, "out": folder}, demo=True) as (request, store, budget):
+        launch(request, data, store, budget, options)
     return open_run(folder)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-NO_MEMORY = re.compile(r"out of memory|MemoryError|(can't|cannot|failed to|unable to) allocate|bad.alloc", re.I)
+NO_MEMORY = re.compile(r"out of memory|MemoryError|(can't|cannot|failed to|unable to) (allocate|map )|bad.alloc", re.I)
 
 
 class NetwrightError(Exception):

@@ -16,6 +16,8 @@ class PlainBackbone(Value):
     pooling comes before each of the others."""
 
     kind: Literal["plain"] = "plain"
+    family: ClassVar[str] = "plain"
+    source: ClassVar[None] = None
     stages: tuple[_Stage, ...] = Field(min_length=1, max_length=8)
     residual: bool = False  # whether a convolution that keeps the width within a stage adds its input
     batch_norm: bool = True
@@ -24,14 +26,6 @@ class PlainBackbone(Value):
     @property
     def cut(self) -> int:
         return 1 << (len(self.stages) - 1)
-
-    @property
-    def family(self) -> str:
-        return "plain"
-
-    @property
-    def source(self) -> None:
-        return None
 
     @property
     def summary(self) -> str:

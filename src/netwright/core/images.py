@@ -143,12 +143,6 @@ def fit(image: Image.Image, frame: Size) -> Image.Image:
     return image.resize(fitted_size(image.size, frame), Image.Resampling.BILINEAR)
 
 
-def letterbox(image: Image.Image, frame: Size) -> tuple[Pixels, Size]:
-    """The image fitted into the top left of a grey frame, as [H, W, 3], and the size that it has there."""
-    fitted = fit(image, frame)
-    return padded(fitted, frame), fitted.size
-
-
 def stretched(image: Image.Image, frame: Size) -> Pixels:
     """The image resized to fill the frame, as [H, W, 3]."""
     return np.asarray(image.resize(frame, Image.Resampling.BILINEAR))

@@ -1,6 +1,6 @@
 """The parts of an architecture. Each has a `kind`, which picks its builder in `nets`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -109,6 +109,8 @@ class TrellisBackbone(Value):
     """Auto-DeepLab's: one cell, repeated at the strides of `path`. A block at stride s has filters * s / 4 channels."""
 
     kind: Literal["trellis"] = "trellis"
+    family: ClassVar[str] = "auto-deeplab"
+    source: ClassVar[None] = None
     cell: Cell = Field(min_length=1, max_length=8)
     path: tuple[int, ...] = Field(min_length=1, max_length=48)
     filters: int = Field(ge=1, le=128)
@@ -128,14 +130,6 @@ class TrellisBackbone(Value):
     def early(self) -> int:
         """The layer that gives the decoder detail: the last of the finest among the first three."""
         return min(range(min(3, len(self.path))), key=lambda layer: (self.path[layer], -layer))
-
-    @property
-    def family(self) -> str:
-        return "auto-deeplab"
-
-    @property
-    def source(self) -> None:
-        return None
 
     @property
     def summary(self) -> str:
@@ -174,6 +168,8 @@ class SpineBackbone(Permuted):
     """The paper's stem of two bottlenecks at stride 4, and then the permuted blocks."""
 
     kind: Literal["spine"] = "spine"
+    family: ClassVar[str] = "spinenet"
+    source: ClassVar[None] = None
     swish: bool = False  # in place of ReLU
 
     @model_validator(mode="after")
@@ -184,14 +180,6 @@ class SpineBackbone(Permuted):
     @property
     def cut(self) -> int:
         return spine.outputs(self.blocks)[-1]
-
-    @property
-    def family(self) -> str:
-        return "spinenet"
-
-    @property
-    def source(self) -> None:
-        return None
 
     @property
     def summary(self) -> str:

@@ -32,6 +32,7 @@ class Recipe(Value):
     ema_span: NonNegativeFloat = 0.1
     loss_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     least_crop: int = Field(default=128, ge=32)
+    most_crop: int = Field(default=224, ge=32)
     scale: NonNegativeFloat = 0.25
     stretch: NonNegativeFloat = 0.1
     warp: NonNegativeFloat = 1.0
@@ -46,6 +47,7 @@ class Recipe(Value):
             backbone_rate=0.4 if pretrained else 1.0,
             frozen_start=pretrained and step_budget < 10_000,
             least_crop=128 + 64 * min(doublings(step_budget), 6),
+            most_crop=224 + 64 * min(doublings(step_budget), 6),
         )
 
 

@@ -21,6 +21,7 @@ from netwright.data.pasting import Piece, paste, paste_at_once
 _EDGE_BIAS = 0.15  # crops are drawn from beyond the image and pushed back in, or borders would rarely be seen
 _VISIBLE = 0.3  # a box with less of its area in the crop is left out
 _LARGE_IMAGE = 4_000_000  # pixels
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -71,60 +72,59 @@ class Placement(NamedTuple):
         return np.where(down[:, None] & across, labels[y][:, x], VOID).astype(np.uint8)
 
 
-def crop_samples(
-    samples: Sequence[Sample],
-    cache: ImageCache,
-    architecture: Architecture,
-    side: float,
-    flips: Flips,
-    rng: np.random.Generator,
-    device: torch.device,
-    recipe: Recipe,
-) -> tuple[Sequence[Sample], Tensor, list[Placement]]:
-    """Crops of up to about `side` at the architecture's scale, and the sample that each is from."""
+@dataclass(frozen=True)
+class Augmenter:
+    """Draws the random changes of a batch, and makes the batch on `device`."""
+
+    rng: np.random.Generator
+    recipe: Recipe = DEFAULT_RECIPE
+    flips: Flips = NO_FLIPS
+    device: torch.device = _CPU
+
+    def crops(
+        self, samples: Sequence[Sample], cache: ImageCache, architecture: Architecture, crop: Size
+    ) -> tuple[Sequence[Sample], Tensor, list[Placement]]:
+        """Crops at about the architecture's scale, and the sample that each is from."""
+        if architecture.tiling and math.prod(samples[0].size) > _LARGE_IMAGE:  # slow to decode, and it holds many crops
+            samples = [samples[i % max(2, len(samples) // 2)] for i in range(len(samples))]
+        sizes = [working_size(sample.size, architecture.size, architecture.tiling) for sample in samples]
+        return samples, *self.cut(cache.get(samples), samples, sizes, crop)
+
+    def cut(
+        self, images: Sequence[Pixels], samples: Sequence[Sample], sizes: Sequence[Size], crop: Size
+    ) -> tuple[Tensor, list[Placement]]:
+        """[N, H, W, 3] crops of size `crop`, at about the scale at which the images have `sizes`."""
+        room, recipe, rng = np.array(crop), self.recipe, self.rng
+        pieces, placements = [], []
+        for pixels, sample, working in zip(images, samples, sizes, strict=True):
+            extent = np.array(pixels.shape[1::-1])
+            jitter = np.exp(recipe.scale * rng.uniform(-1, 1) + recipe.stretch * rng.uniform(-1, 1, 2))
+            scale = jitter * working / extent
+            taken = np.rint(room / scale).clip(1, extent).astype(int)
+            start = rng.uniform(-_EDGE_BIAS * taken, extent - taken + _EDGE_BIAS * taken)
+            if len(sample.boxes) and rng.random() < 0.5:  # make sure of an object, for sets in which they are rare
+                box = sample.boxes[rng.integers(len(sample.boxes))] * np.tile(extent / sample.size, 2)
+                start = (box[:2] + box[2:]) / 2 - taken * rng.uniform(0.2, 0.8, 2)
+            start = start.clip(0, extent - taken).astype(int)
+            size = np.rint(taken * scale).clip(1, room).astype(int)
+            corner = rng.integers(room - size + 1)
+            flipped = self.flips.draw(sample, rng)
+            part = pixels[start[1] : start[1] + taken[1], start[0] : start[0] + taken[0]]
+            pieces.append(Piece(part, size, corner, flipped))
+            signed = np.where(flipped, -1, 1) * size / taken
+            shift = corner + flipped * size - start * signed
+            placements.append(Placement(signed * extent / sample.size, shift, np.concatenate([corner, corner + size])))
+        pasted = paste_at_once(pieces, crop, self.device) if self.device.type == "cuda" else paste(pieces, crop)
+        return pasted, placements
+
+    def recolour(self, images: Tensor) -> Tensor:
+        """Change contrast and brightness. Hue stays, since it often decides the class."""
+        draws = self.rng.uniform(-1, 1, (len(images), 1, 1, 1, 2)) * (self.recipe.contrast, self.recipe.brightness)
+        contrast, brightness = torch.from_numpy(draws.astype(np.float32)).to(images.device).unbind(4)
+        return images.float().mul_(1 + contrast).add_(brightness - PADDING * contrast)
+
+
+def crop_size(side: float, architecture: Architecture) -> Size:
+    """A square of about `side`, or as much of it as the input holds."""
     width, height = (min(16 * math.ceil(side / 16), each) for each in architecture.size)
-    if architecture.tiling and math.prod(samples[0].size) > _LARGE_IMAGE:  # slow to decode, and it holds many crops
-        samples = [samples[i % max(2, len(samples) // 2)] for i in range(len(samples))]
-    sizes = [working_size(sample.size, architecture.size, architecture.tiling) for sample in samples]
-    return samples, *crop_batch(cache.get(samples), samples, sizes, (width, height), flips, rng, device, recipe)
-
-
-def crop_batch(
-    images: Sequence[Pixels],
-    samples: Sequence[Sample],
-    sizes: Sequence[Size],
-    crop: Size,
-    flips: Flips,
-    rng: np.random.Generator,
-    device: torch.device,
-    recipe: Recipe = DEFAULT_RECIPE,
-) -> tuple[Tensor, list[Placement]]:
-    """[N, H, W, 3] crops of size `crop`, at about the scale at which the images have `sizes`."""
-    room = np.array(crop)
-    pieces, placements = [], []
-    for pixels, sample, working in zip(images, samples, sizes, strict=True):
-        extent = np.array(pixels.shape[1::-1])
-        jitter = np.exp(recipe.scale * rng.uniform(-1, 1) + recipe.stretch * rng.uniform(-1, 1, 2))
-        scale = jitter * working / extent
-        taken = np.rint(room / scale).clip(1, extent).astype(int)
-        start = rng.uniform(-_EDGE_BIAS * taken, extent - taken + _EDGE_BIAS * taken)
-        if len(sample.boxes) and rng.random() < 0.5:  # make sure of an object, for sets in which they are rare
-            box = sample.boxes[rng.integers(len(sample.boxes))] * np.tile(extent / sample.size, 2)
-            start = (box[:2] + box[2:]) / 2 - taken * rng.uniform(0.2, 0.8, 2)
-        start = start.clip(0, extent - taken).astype(int)
-        size = np.rint(taken * scale).clip(1, room).astype(int)
-        corner = rng.integers(room - size + 1)
-        flipped = flips.draw(sample, rng)
-        part = pixels[start[1] : start[1] + taken[1], start[0] : start[0] + taken[0]]
-        pieces.append(Piece(part, size, corner, flipped))
-        signed = np.where(flipped, -1, 1) * size / taken
-        shift = corner + flipped * size - start * signed
-        placements.append(Placement(signed * extent / sample.size, shift, np.concatenate([corner, corner + size])))
-    return paste_at_once(pieces, crop, device) if device.type == "cuda" else paste(pieces, crop), placements
-
-
-def jitter_colour(images: Tensor, rng: np.random.Generator, recipe: Recipe) -> Tensor:
-    """Change contrast and brightness, on the images' device. Hue stays, since it often decides the class."""
-    draws = rng.uniform(-1, 1, (len(images), 1, 1, 1, 2)) * (recipe.contrast, recipe.brightness)
-    contrast, brightness = torch.from_numpy(draws.astype(np.float32)).to(images.device).unbind(4)
-    return images.float().mul_(1 + contrast).add_(brightness - PADDING * contrast)
+    return width, height

@@ -70,14 +70,9 @@ def run_search(
         speed = (saved.worker_seconds, saved.capacity) if saved else measure_speed(request, budget, device, pool)
         space = request.request.make_space(dataset, statistics, speed[1], TILES[request["tiles"]])
         policy, recipe = _policy_and_recipe(request, store, space, speed)
+        seen = {each: dataset.splits[each] for each in ("train", "val")}
         spec = TrainingSpec(
-            dataset=replace(
-                dataset,
-                splits={each: dataset.splits[each] for each in ("train", "val")},
-                notes=[],
-                pairs={},
-                unassigned=[],
-            ),
+            dataset=replace(dataset, splits=seen, notes=[], pairs={}, unassigned=[]),
             statistics=statistics,
             recipe=recipe,
             policy=policy,
@@ -139,14 +134,12 @@ def _policy_and_recipe(
     """A run keeps those that it began with. Every run has the main fields in its `plan`, and some have no more."""
     if plan := store.fact("plan"):
         recipe = plan.pop("recipe") | {"least_crop": plan.pop("least_crop")}
-        return store.value("policy", SearchPolicy) or SearchPolicy(**plan), store.value("recipe", Recipe) or Recipe(
-            **recipe
-        )
+        policy = store.value("policy", SearchPolicy) or SearchPolicy(**plan)
+        return policy, store.value("recipe", Recipe) or Recipe(**recipe)
     pretrained = request["pretrained"] and bool(space.sources or request.model)
     recipe = Recipe.for_budget(*speed, pretrained=pretrained, head=space.seeds()[0].head.kind)
-    return SearchPolicy.for_budget(speed[1]).replace(**request["policy"] or {}), recipe.replace(
-        **request["recipe"] or {}
-    )
+    policy = SearchPolicy.for_budget(speed[1])
+    return policy.replace(**request["policy"] or {}), recipe.replace(**request["recipe"] or {})
 
 
 def _record_start(
@@ -203,9 +196,8 @@ def _start(model: str | None, space: Space, dataset: Dataset, checkpoint: Checkp
 def _pretrained(space: Space, budget: Budget, on_progress: ProgressCallback) -> dict[str, Path]:
     families = space.sources
     if missing := [family for family in families if not cached_weights(family)]:
-        on_progress(
-            Progress(budget.now(), budget.seconds, "setup", message=f"downloading weights for {', '.join(missing)}")
-        )
+        message = f"downloading weights for {', '.join(missing)}"
+        on_progress(Progress(budget.now(), budget.seconds, "setup", message=message))
     with budget.stopped():
         return {family: fetch_weights(family) for family in families}
 

@@ -12,7 +12,7 @@ CARD, GRAPH, WEIGHTS = "model.json", "model.onnx", "model.safetensors"
 
 
 class Resize(Value):
-    """States for other programs what `core.images.letterbox`, `stretched` or `cropped` does."""
+    """States for other programs how an image is fitted to the input."""
 
     rule: Literal["letterbox", "stretch", "centre-crop"] = "letterbox"
     anchor: Literal["top-left"] = "top-left"

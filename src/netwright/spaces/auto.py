@@ -16,9 +16,7 @@ from netwright.spaces.sizing import GRAIN, Sizer, frame
 
 _FAMILIES = ("mobilenetv4", "mobilenetv2", "resnet18", "resnet50")
 _LEAN_FAMILY = "mobilenetv3"  # its first stages are narrow, so it can afford many pixels
-_STEPS_FOR_A_BLOCK = (
-    800  # a seed architecture keeps a block at stride 16 for each so many steps that the budget pays for
-)
+_STEPS_FOR_A_BLOCK = 800  # a seed keeps a block at stride 16 for each so many steps that the budget pays for
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _CONTEXTS = _HEAD_DEPTHS = range(4)
 _SMALL_OBJECT = 19  # pixels that the small objects should span in the seed architecture
@@ -84,12 +82,8 @@ class AutoSpace(Editing):
         width = min(WIDTHS, key=lambda each: abs(each - {4: 32, 8: 48, 16: 64}[finest] * max(1, self._scale)))
         neck = PyramidNeck(levels=levels, width=width, context=0 if large < 3 * cut else 1 if large < 8 * cut else 2)
         head = DenseHead(bins=min(max(4 * math.ceil(longest / cut / 4 + 0.25), 8), 32))
-        return cast(
-            Own,
-            Architecture(
-                **self.sizer.fields(self._side), backbone=cut_backbone(_FAMILIES[0], cut), neck=neck, head=head
-            ),
-        )
+        backbone = cut_backbone(_FAMILIES[0], cut)
+        return cast(Own, Architecture(**self.sizer.fields(self._side), backbone=backbone, neck=neck, head=head))
 
     def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
         if stage == "modules":
@@ -114,30 +108,8 @@ class AutoSpace(Editing):
         return next((option for option in options if option != architecture), None)
 
     def precedes(self, a: Architecture, b: Architecture) -> bool:
-        def structure(x: Own) -> tuple[object, ...]:
-            return (
-                x.size,
-                x.tiling,
-                x.backbone.family,
-                x.backbone.cut,
-                x.neck.levels,
-                x.neck.fusion,
-                _with_depth(x.head, 0),
-            )
-
-        def modules(x: Own) -> tuple[int, ...]:
-            return (
-                *x.backbone.depths,
-                x.neck.width,
-                x.neck.context,
-                x.head.depth,
-                getattr(x.head, "towers", "") == "split",
-            )
-
-        a, b = cast(Own, a), cast(Own, b)
-        return (
-            a != b and structure(a) == structure(b) and all(x <= y for x, y in zip(modules(a), modules(b), strict=True))
-        )
+        (shape, sizes), (other, larger) = _traits(cast(Own, a)), _traits(cast(Own, b))
+        return a != b and shape == other and all(x <= y for x, y in zip(sizes, larger, strict=True))
 
     def edits(self, stage: str) -> tuple[Edit, ...]:
         if stage == "structure":
@@ -187,6 +159,13 @@ class AutoSpace(Editing):
         return [a.replace(head=_with_depth(a.head, n)) for n in beside(a.head.depth, _HEAD_DEPTHS)]
 
 
+def _traits(a: Own) -> tuple[object, tuple[int, ...]]:
+    """Its structure, and the sizes of its modules."""
+    backbone, neck, head = a.backbone, a.neck, a.head
+    structure = a.size, a.tiling, backbone.family, backbone.cut, neck.levels, neck.fusion, _with_depth(head, 0)
+    return structure, (*backbone.depths, neck.width, neck.context, head.depth, getattr(head, "towers", "") == "split")
+
+
 def _with_family(a: Own, family: str, blocks: int) -> Own:
     """With at most `blocks` removable blocks at each stride from 16."""
     depths = tuple(depth if i < 2 else min(depth, blocks) for i, depth in enumerate(FAMILIES[family].depths))
@@ -199,12 +178,8 @@ def _with_depth(head: DenseHead | MaskHead, depth: int) -> DenseHead | MaskHead:
 
 
 def with_cut(a: Own, cut: int) -> Own:
-    return with_levels(
-        a,
-        min(a.neck.levels[0], cut),
-        min(a.neck.levels[-1], cut),
-        cut_backbone(a.backbone.family, cut, a.backbone.depths),
-    )
+    backbone = cut_backbone(a.backbone.family, cut, a.backbone.depths)
+    return with_levels(a, min(a.neck.levels[0], cut), min(a.neck.levels[-1], cut), backbone)
 
 
 def with_levels(a: Own, first: int, last: int, backbone: TimmBackbone | None = None) -> Own:

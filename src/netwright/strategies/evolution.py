@@ -19,9 +19,9 @@ class Evolution[T: Design](Strategy[T]):
     def ask(self, stage: str) -> Proposal[T]:
         if not self._promoted:
             return Proposal(self._relative())
-        leader = self._promoted[0].architecture
+        incumbent = self._promoted[0].architecture
         if stage not in self._openings:
-            self._openings[stage] = [Proposal(opening, leader) for opening in self._space.openings(leader, stage)]
+            self._openings[stage] = [Proposal(opening, incumbent) for opening in self._space.openings(incumbent, stage)]
         if self._openings[stage]:
             return self._openings[stage].pop(0)
         weights = [0.5**rank for rank in ranks([parent.point for parent in self._promoted])]

@@ -38,13 +38,13 @@ class Surrogate[T: Design](Strategy[T]):
         self._reference = Point(math.inf, 0)
 
     def ask(self, stage: str) -> Proposal[T]:
-        leader = self._promoted[0].architecture if self._promoted else self._relative()
+        incumbent = self._promoted[0].architecture if self._promoted else self._relative()
         if openings := [
-            each for each in self._space.openings(leader, stage) if stage not in self._pools and self._is_new(each)
+            each for each in self._space.openings(incumbent, stage) if stage not in self._pools and self._is_new(each)
         ]:
-            return self._propose(openings[0], leader, None)
+            return self._propose(openings[0], incumbent, None)
         if len(self._scores) < _FIRST:
-            return self._propose(self._space.decide(leader, stage, at_random(self._rng)), leader, None)
+            return self._propose(self._space.decide(incumbent, stage, at_random(self._rng)), incumbent, None)
         live = [each.architecture for each in self._promoted]
         pool = {each: parent for each, parent in self._pools.get(stage, {}).items() if self._is_new(each)}
         for turn in range(_TURNS):
@@ -54,7 +54,7 @@ class Surrogate[T: Design](Strategy[T]):
                 fresh[self._space.decide(relative, stage, at_random(self._rng))] = relative
             pool |= {each: parent for each, parent in fresh.items() if self._is_new(each)}
             if not pool:
-                return Proposal(leader)
+                return Proposal(incumbent)
             promises = dict(zip(pool, self._promises(list(pool)), strict=True))
             pool = {each: pool[each] for each in sorted(pool, key=lambda each: -promises[each].gain)[:_POOL]}
         self._pools[stage], best = pool, next(iter(pool))

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
+from netwright.core.images import Size
 from netwright.core.recipe import DEFAULT_RECIPE, Recipe
-from netwright.data.augment import NO_FLIPS, Flips
+from netwright.data.augment import NO_FLIPS, Augmenter, Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Dataset, Sample
 from netwright.data.statistics import Statistics
@@ -89,15 +90,12 @@ class Task(ABC):
         """What the head is sized for."""
         return len(self.dataset.classes)
 
+    def crop(self, architecture: Architecture) -> Size:
+        """The size of a training image."""
+        return architecture.inner_size
+
     @abstractmethod
-    def batch(
-        self,
-        samples: Sequence[Sample],
-        architecture: Architecture,
-        flips: Flips,
-        rng: np.random.Generator,
-        device: torch.device,
-    ) -> tuple[Tensor, Any]:
+    def batch(self, samples: Sequence[Sample], architecture: Architecture, augmenter: Augmenter) -> tuple[Tensor, Any]:
         """Augmented network inputs, and the targets that `losses` takes."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
-from netwright.data.augment import NO_FLIPS, Flips, jitter_colour
+from netwright.data.augment import NO_FLIPS, Augmenter, Flips
 from netwright.data.dataset import Sample
 from netwright.data.warping import stack, warp
 from netwright.nets.inputs import prepare
@@ -40,21 +40,15 @@ class ImageLevelTask(Task):
         return FrameBatches(self.cache.pixel_range, self.cache.threads)
 
     def batch(
-        self,
-        samples: Sequence[Sample],
-        architecture: Architecture,
-        flips: Flips,
-        rng: np.random.Generator,
-        device: torch.device,
+        self, samples: Sequence[Sample], architecture: Architecture, augmenter: Augmenter
     ) -> tuple[Tensor, Tensor]:
+        rng, device = augmenter.rng, augmenter.device
         labels = torch.from_numpy(labels_of(samples)).to(device)
         if architecture.transform:
             return self._frames.batch(samples, architecture, rng, device), labels
         images = stack(self.cache.get(samples), architecture.size, device)
-        images = warp(
-            images, architecture.size, np.array([flips.draw(each, rng) for each in samples]), rng, self.recipe.warp
-        )
-        return normalise(jitter_colour(images, rng, self.recipe)), labels
+        flipped = np.array([augmenter.flips.draw(each, rng) for each in samples])
+        return normalise(augmenter.recolour(warp(images, architecture.size, flipped, rng, self.recipe.warp))), labels
 
 
 class ImageLevelValidator(Validator):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from netwright.data.augment import Flips
+from netwright.data.augment import Augmenter, Flips
 from netwright.data.dataset import Sample
 from netwright.nets.network import Network
 from netwright.nets.seeding import seeded
@@ -103,5 +103,6 @@ class Bilevel:
 
     def _loss(self, half: int, flips: Flips) -> Tensor:
         self._trellis.use(self.choices[self._turn], learning=bool(half))
-        batch = self._task.batch(next(self._batches[half]), self.network.architecture, flips, self._rng, self._device)
+        augmenter = Augmenter(self._rng, self._task.recipe, flips, self._device)
+        batch = self._task.batch(next(self._batches[half]), self.network.architecture, augmenter)
         return torch.stack(list(self._task.losses(self.network, *batch).values())).sum()

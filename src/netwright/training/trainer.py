@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from netwright.core.architecture import Architecture
 from netwright.core.errors import is_out_of_memory
-from netwright.data.augment import NO_FLIPS
+from netwright.data.augment import NO_FLIPS, Augmenter
 from netwright.data.dataset import Sample
 from netwright.nets.decoupled import ORTHONORMALITY, DecoupledConv2d, orthonormality
 from netwright.nets.folding import folded
@@ -43,9 +44,7 @@ class Learner:
     steps: int = 0
     failure: str | None = None
     bad_steps: int = 0  # in a row
-    recent: list[tuple[float, dict[str, float]]] = field(
-        default_factory=list
-    )  # rates and losses, until they are logged
+    recent: list[tuple[float, dict[str, float]]] = field(default_factory=list)  # rates and losses, not yet logged
     step_seconds: dict[bool, list[float]] = field(default_factory=lambda: {False: [], True: []})  # by use of bfloat16
 
     def prefers_bfloat16(self) -> bool:
@@ -66,15 +65,23 @@ class Trainer:
         self._rng = np.random.default_rng([self.seed, *salt])
         self._order = itertools.chain.from_iterable(shuffled(self.samples, 1, self._rng))
 
-    def steps_in(self, epochs: int) -> int:
-        return math.ceil(epochs * len(self.samples) / self._recipe.batch_size)
+    def augmenter(self, rng: np.random.Generator) -> Augmenter:
+        return Augmenter(rng, self._recipe, self.flips, self.device)
+
+    def steps_in(self, epochs: int, architecture: Architecture) -> int:
+        return math.ceil(epochs * len(self.samples) / self._batch_size(architecture))
+
+    def _batch_size(self, architecture: Architecture) -> int:
+        """Large crops come in smaller batches, which bounds the memory of a step."""
+        share = min(1, self._recipe.most_crop**2 / math.prod(self.task.crop(architecture)))
+        return max(_LEAST_BATCH, round(share * self._recipe.batch_size))
 
     def register(self, network: Network, weights: SharedWeights) -> Learner:
         """Take a newly built network. It inherits whatever `weights` already holds."""
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._frozen(network).requires_grad_(False)
         weights.adopt(network)
-        return Learner(network, weights, self._recipe.batch_size)
+        return Learner(network, weights, self._batch_size(network.architecture))
 
     def train(self, shares: Mapping[Learner, float], schedule: LRSchedule, until: float, tick: Tick) -> None:
         """Take steps on the learners in turn, in proportion to `shares`, until `until` or the schedule's last step.
@@ -140,7 +147,7 @@ class Trainer:
         ):
             for norm in norms:
                 norm.momentum = 1 / count
-            forward(self.task.batch(samples, network.architecture, self.flips, rng, self.device)[0])
+            forward(self.task.batch(samples, network.architecture, self.augmenter(rng))[0])
             if self.now() > until:
                 break
         return network.eval()
@@ -153,7 +160,7 @@ class Trainer:
     def step(self, learner: Learner, optimiser: Optimiser, rate: float, progress: float, lock: threading.Lock) -> None:
         try:
             samples = list(itertools.islice(self._order, learner.batch_size))
-            batch = self.task.batch(samples, learner.network.architecture, self.flips, self._rng, self.device)
+            batch = self.task.batch(samples, learner.network.architecture, self.augmenter(self._rng))
             lock.release()
             try:
                 gradients, losses = self._gradients(learner, optimiser, progress, *batch)

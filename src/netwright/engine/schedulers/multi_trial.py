@@ -72,7 +72,7 @@ class MultiTrialScheduler(Scheduler[PublishedSpace]):
         return StageState(
             most_tried=len(log.tried) + room,
             seconds=_TRAINING_SHARE * (self._schedule.at(end) - self._budget.now()) / waves,
-            steps=self._weights.trainer.steps_in(stage.epochs),
+            steps=self._weights.trainer.steps_in(stage.epochs, self.space.seeds()[0]),
             randoms=math.floor(_RANDOM_SHARE * trials + 0.5),
             earlier=[each.number for each in sorted(log.active, key=lambda each: -each.point.score)],
         )

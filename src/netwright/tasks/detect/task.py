@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
-from netwright.data.augment import Flips, crop_samples, jitter_colour
+from netwright.core.images import Size
+from netwright.data.augment import Augmenter, crop_size
 from netwright.data.dataset import Role, Sample
 from netwright.nets.network import Network, normalise
 from netwright.nets.regions import Regions
@@ -32,21 +33,16 @@ class DetectionTask(Task):
         counts = np.bincount(np.concatenate([s.labels for s in train]), minlength=self.num_classes)
         self._class_weights = balancing_weights(counts, 25)
 
-    def batch(
-        self,
-        samples: Sequence[Sample],
-        architecture: Architecture,
-        flips: Flips,
-        rng: np.random.Generator,
-        device: torch.device,
-    ) -> tuple[Tensor, Targets]:
-        # A crop only needs to hold the largest objects with some surroundings. Small crops mean more steps.
+    def crop(self, architecture: Architecture) -> Size:
+        """It only needs to hold the largest objects with some surroundings. Small crops mean more steps."""
         longest = self.statistics.longest * architecture.side(self.statistics.image_side)
-        side = max(self.recipe.least_crop, 1.5 * longest)
-        samples, images, placements = crop_samples(
-            samples, self.cache, architecture, side, flips, rng, device, self.recipe
-        )
-        crop = images.shape[2], images.shape[1]
+        return crop_size(max(self.recipe.least_crop, 1.5 * longest), architecture)
+
+    def batch(
+        self, samples: Sequence[Sample], architecture: Architecture, augmenter: Augmenter
+    ) -> tuple[Tensor, Targets]:
+        crop, device = self.crop(architecture), augmenter.device
+        samples, images, placements = augmenter.crops(samples, self.cache, architecture, crop)
         tables = []
         for i, (sample, placement) in enumerate(zip(samples, placements, strict=True)):
             moved, visible = placement.boxes(sample.boxes)
@@ -56,10 +52,10 @@ class DetectionTask(Task):
         objects, ignored = (
             torch.from_numpy(table[(table[:, 6] == Role.OBJECT) == wanted]).to(device) for wanted in (True, False)
         )
-        generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
+        generator = torch.Generator(device).manual_seed(int(augmenter.rng.integers(2**63)))
         boxes, labels, owners = objects[:, :4], objects[:, 5].long(), objects[:, 4].long()
         targets = Targets(boxes, labels, owners, ignored[:, :5], self._class_weights.to(device), crop, generator)
-        return normalise(jitter_colour(images, rng, self.recipe)), targets
+        return normalise(augmenter.recolour(images)), targets
 
     def losses(self, network: Network, images: Tensor, targets: Targets, progress: float = 0) -> dict[str, Tensor]:
         if isinstance(network.head, Regions):

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from netwright.core.architecture import Architecture
-from netwright.core.images import Pixels
-from netwright.data.augment import NO_FLIPS, Flips, crop_samples, jitter_colour
+from netwright.core.images import Pixels, Size
+from netwright.data.augment import NO_FLIPS, Augmenter, Flips, crop_size
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.nets.network import Network, normalise
@@ -35,22 +35,18 @@ class SegmentationTask(Task):
     def _class_weights(self) -> Tensor:
         return balancing_weights(np.pad(self.statistics.areas, (0, self.num_classes - len(self.statistics.areas))), 100)
 
-    def batch(
-        self,
-        samples: Sequence[Sample],
-        architecture: Architecture,
-        flips: Flips,
-        rng: np.random.Generator,
-        device: torch.device,
-    ) -> tuple[Tensor, Tensor]:
+    def crop(self, architecture: Architecture) -> Size:
         side = max(self.recipe.least_crop + _CROP_MARGIN, _CROP_SHARE * architecture.side(self.statistics.image_side))
-        samples, images, placements = crop_samples(
-            samples, self.cache, architecture, side, flips, rng, device, self.recipe
-        )
-        crop = images.shape[2], images.shape[1]
+        return crop_size(side, architecture)
+
+    def batch(
+        self, samples: Sequence[Sample], architecture: Architecture, augmenter: Augmenter
+    ) -> tuple[Tensor, Tensor]:
+        crop = self.crop(architecture)
+        samples, images, placements = augmenter.crops(samples, self.cache, architecture, crop)
         masks = zip(self.cache.masks(samples), placements, strict=True)
         labels = np.stack([placement.mask(mask, crop, _LABEL_STRIDE) for mask, placement in masks])
-        return normalise(jitter_colour(images, rng, self.recipe)), torch.from_numpy(labels).to(device).long()
+        return normalise(augmenter.recolour(images)), torch.from_numpy(labels).to(images.device).long()
 
     def losses(self, network: Network, images: Tensor, targets: Tensor, progress: float = 0) -> dict[str, Tensor]:
         return segment_losses(network(images)[0], targets, self._class_weights.to(images.device))
