@@ -21,6 +21,7 @@ def main():
     parser.add_argument("data", type=Path, nargs="*")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--budget", default="60s")
+    parser.add_argument("--no-pretrained", dest="pretrained", action="store_false", help="for want of a network")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("There is no GPU here.")
@@ -32,7 +33,9 @@ def main():
     tests = subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu", *files])
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
     for data in args.data:
-        run = netwright.search(data, budget=args.budget, out=args.out / data.name, threads=4)
+        run = netwright.search(
+            data, budget=args.budget, out=args.out / data.name, pretrained=args.pretrained, threads=4
+        )
         best, steps = run.models[-1], Store(run.path).fact("weights")["total_steps"]
         test = netwright.evaluate(best.path, data)[run.metric]
         print(f"{data.name}: {steps} steps, validation {best.score:.3f}, test {test:.3f}; {best.summary}", flush=True)

@@ -1,5 +1,6 @@
 """NumPy archives of images and labels, such as x_train and y_train."""
 
+import errno
 import re
 import zipfile
 from pathlib import Path
@@ -61,9 +62,9 @@ def _load(file: Path) -> dict[str, NDArray[Any]]:
             )
         with np.load(file, allow_pickle=False) as arrays:
             return {key: array for key in arrays if isinstance(array := arrays[key], np.ndarray)}
-    except InputError:
-        raise
     except Exception as error:  # zipfile and NumPy's parser of headers have a dozen kinds between them
+        if isinstance(error, InputError | MemoryError) or getattr(error, "errno", None) == errno.EMFILE:
+            raise
         raise InputError(f"{file} is not an NPZ file of plain numbers and text: {error}.") from None
 
 
