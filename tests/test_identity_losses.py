@@ -75,7 +75,7 @@ def test_separability_of_random_directions(shape, expected):
     ("options", "peer"),
     [
         ({"loss": "cosface", "scale": 64}, lambda: losses.CosFaceLoss(9, 4, margin=0.35, scale=64)),
-        ({"loss": "arcface", "scale": 64}, lambda: losses.ArcFaceLoss(9, 4, margin=math.degrees(0.5), scale=64)),
+        ({"loss": "arcface", "scale": 64}, lambda: losses.ArcFaceLoss(9, 4, margin=0.5, scale=64)),
         ({"loss": "sphereface"}, lambda: losses.SphereFaceLoss(9, 4, margin=4, scale=1)),
         ({"loss": "angular", "scale": 20}, lambda: losses.NormalizedSoftmaxLoss(9, 4, temperature=0.05)),
     ],

@@ -1,5 +1,7 @@
 """Runs that lack memory or files, and workers that hang."""
 
+import io
+import logging
 import resource
 import shutil
 import subprocess
@@ -88,11 +90,12 @@ def test_a_resumed_tiled_run_times_on_its_earlier_scale():
     assert evaluator.meter.usual_ms == 5
 
 
-def test_a_fault_in_a_loss_is_logged_with_its_traceback(patterns, tmp_path, monkeypatch, caplog):
+def test_a_fault_in_a_loss_is_logged_with_its_traceback(patterns, tmp_path, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("netwright"), "handlers", [logging.StreamHandler(log := io.StringIO())])
     monkeypatch.setattr(ClassificationTask, "losses", Mock(side_effect=RuntimeError("shapes differ")))
     with pytest.raises(netwright.NetwrightError, match="shapes differ"):
         netwright.train(patterns, arch=write_tiny_classifier(tmp_path / "a.json"), budget=12, out=tmp_path / "run")
-    assert "Traceback" in caplog.text
+    assert "Traceback" in log.getvalue()
 
 
 def test_em_merger_is_refused_for_an_openvino_target(shelves, tmp_path):

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import fake_time
 import numpy as np
 import pytest
 import torch
@@ -44,7 +45,8 @@ def test_a_saved_run_is_reported_on_timed_and_exported(tmp_path):
         netwright.resume(run)
 
 
-def test_a_saved_interrupted_run_resumes_beside_its_moved_data(tmp_path):
+def test_a_saved_interrupted_run_resumes_beside_its_moved_data(tmp_path, monkeypatch):
+    monkeypatch.setitem(fake_time.COSTS, fake_time.STEP, 0.003)  # what a step of its tiny network really takes
     run = shutil.copytree(RELEASED / "format-1-interrupted", tmp_path / "run")
     shutil.copy(RELEASED / "synthetic-diagonals.npz", tmp_path)
     early = netwright.open_run(run)

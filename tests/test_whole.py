@@ -94,7 +94,9 @@ def test_few_strangers_get_a_name_whatever_the_gallery_s_size(embedded, size):
 
 def test_each_embedder_has_its_own_separability(embedded, tmp_path, monkeypatch):
     monkeypatch.setattr("netwright.engine.finalize.ranks", lambda points: [0] * len(points))  # so all are delivered
-    options = {"pretrained": False, "int8": False, "trials": 4, "policy": {"families": 2, "finalists": 2}}
+    monkeypatch.setattr("netwright.engine.schedulers.weight_sharing.redundant", lambda *_: {})
+    policy = {"families": 2, "finalists": 2, "max_rounds": 0, "export_floor": 0, "export_share": 1}
+    options = {"pretrained": False, "int8": False, "trials": 3, "policy": policy, "recipe": {"batch_size": 8}}
     run = netwright.search(embedded[0], budget=16, out=tmp_path / "run", **options)
     found = [netwright.load(each.path).card.matching.separability for each in run.models]
     weights = [load_file(each.path / "model.safetensors")["head.identities.weight"] for each in run.models]

@@ -151,11 +151,8 @@ def _write_frames(dataset: Dataset, simulator: Simulator, folder: Path, progress
             samples = [sample for _, sample in jobs[start : start + batch]]
             objects = np.stack(list(pool.map(load, samples)))
             frames = simulator.frames(torch.from_numpy(objects) / 255).cpu().numpy()
-            list(
-                pool.map(
-                    save, frames.astype(np.uint8 if geometry.bits <= 8 else np.uint16), paths[start : start + batch]
-                )
-            )
+            stored = frames.astype(np.uint8 if geometry.bits <= 8 else np.uint16)
+            list(pool.map(save, stored, paths[start : start + batch]))
             for sample, image, frame in zip(samples, objects, frames, strict=True):
                 if len(examples) < _PREVIEWED:
                     examples.setdefault(int(sample.labels[0]), (image, frame))

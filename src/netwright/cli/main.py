@@ -39,13 +39,9 @@ def predict(
     out: Annotated[Path | None, Option(help="Save pictures, and a segmenter's masks, in this folder.")] = None,
     min_score: Annotated[float | None, Option(help="Instead of the threshold chosen on validation data.")] = None,
     heat_map: Annotated[bool, Option("--heat-map", help="Draw the mixture of Gaussians in place of boxes.")] = False,
-    csv: Annotated[
-        Path | None, Option(help="Save each image's counts of objects or pixels, or its label, in this file.")
-    ] = None,
+    csv: Annotated[Path | None, Option(help="Save each image's counts, or its label, in this file.")] = None,
     coco: Annotated[Path | None, Option(help="Save the detections in this file, as COCO results.")] = None,
-    image_ids: Annotated[
-        Path | None, Option(help="A COCO file with the ids for --coco. By default, file stems.")
-    ] = None,
+    image_ids: Annotated[Path | None, Option(help="A COCO file with ids for --coco. By default, file stems.")] = None,
     tiles: Tiles = "auto",
     runtime: Runtime = "onnxruntime",
     as_json: Json = False,
@@ -67,10 +63,8 @@ def verify(
 ) -> None:
     """Say whether two images show one identity."""
     found = netwright.verify(model, a, b, threshold=threshold)
-    words = (
-        f"{'same' if found.same else 'different'} (similarity {found.similarity:.3f}, threshold {found.threshold:.3f})"
-    )
-    print(json.dumps(vars(found)) if as_json else words)
+    figures = f"(similarity {found.similarity:.3f}, threshold {found.threshold:.3f})"
+    print(json.dumps(vars(found)) if as_json else f"{'same' if found.same else 'different'} {figures}")
 
 
 @app.command()
@@ -79,9 +73,7 @@ def identify(
     gallery: Annotated[Path, Argument(metavar="GALLERY", help="For each identity, a folder of images or one image.")],
     inputs: Inputs,
     threshold: Threshold = None,
-    false_match_rate: Annotated[
-        float | None, Option(help="The share of strangers who may get a name. By default 0.02.")
-    ] = None,
+    false_match_rate: Annotated[float | None, Option(help="The share of strangers named. By default 0.02.")] = None,
     as_json: Json = False,
 ) -> None:
     """Say which of a gallery's identities each image shows, or "unknown"."""
@@ -96,9 +88,7 @@ def evaluate(
     model: ModelPath,
     data: Data,
     split: Annotated[str | None, Option(help="train, val, test or all. By default, what is held out.")] = None,
-    robustness: Annotated[
-        bool, Option("--robustness", help="Also a classifier's accuracy under FGSM and BIM.")
-    ] = False,
+    robustness: Annotated[bool, Option("--robustness", help="Also attack a classifier with FGSM and BIM.")] = False,
     epsilon: Annotated[int | None, Option(help="The attacks' strength in grey levels. By default 8.")] = None,
     tiles: Tiles = "auto",
     runtime: Runtime = "onnxruntime",
@@ -108,14 +98,8 @@ def evaluate(
     """Score a model on labelled images."""
     from netwright.cli.output import show, show_fields
 
-    scores = netwright.evaluate(
-        netwright.load(model, tiles=tiles, runtime=runtime),
-        data,
-        split=split,
-        robustness=robustness,
-        epsilon=epsilon,
-        **options,
-    )
+    loaded = netwright.load(model, tiles=tiles, runtime=runtime)
+    scores = netwright.evaluate(loaded, data, split=split, robustness=robustness, epsilon=epsilon, **options)
     show(scores, as_json, show_fields)
 
 
@@ -147,15 +131,10 @@ def describe(
     show(netwright.describe(arch, classes=classes, size=size, task=task), as_json, show_fields)
 
 
-for _other in (
-    deploying.report,
-    deploying.export,
-    deploying.profile,
-    deploying.bench,
-    simulating.speckle,
-    simulating.poses,
-):
+for _other in (deploying.report, deploying.export, deploying.profile, deploying.bench):
     app.command()(_other)
+app.command()(simulating.speckle)
+app.command()(simulating.poses)
 
 
 def main() -> None:
@@ -163,9 +142,7 @@ def main() -> None:
     try:
         app(prog_name="netwright")
     except ModuleNotFoundError as error:
-        sys.exit(
-            f"error: this needs the module {error.name}, which an install for inference lacks. Install netwright whole."
-        )
+        sys.exit(f"error: this needs {error.name}, which an install for inference lacks. Install all of netwright.")
     except (NetwrightError, OSError) as error:
         from netwright.cli.output import printable
 

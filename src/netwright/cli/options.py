@@ -21,7 +21,7 @@ Runtime = Annotated[str, Option(help="onnxruntime, openvino or cuda.")]
 Images = Annotated[list[str] | None, Option(help="An image or a folder to use, in place of those that the run keeps.")]
 Tiles = Annotated[str, Option(help="on, off, or auto to cut images up if resizing would erase objects.")]
 Threshold = Annotated[float | None, Option(help="The least cosine, in place of the one that is worked out.")]
-_PANELS, _FIRST = (MAIN, DATA, TRAINING, SEARCH, MACHINE), ("budget", "max_latency", "out")
+_PANELS, _FIRST = (MAIN, DATA, TRAINING, SEARCH, MACHINE), ("budget", "max_latency", "out", "task")
 
 
 def taking[F: Callable[..., None]](group: Any, **defaults: object) -> Callable[[F], F]:

@@ -30,12 +30,8 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     """A title that begins with ">" aligns its column to the right."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for title in titles:
-        result.add_column(
-            title.lstrip(">"),
-            justify="right" if title.startswith(">") else "left",
-            no_wrap=title != titles[-1],
-            overflow="fold",
-        )
+        side: Any = "right" if title.startswith(">") else "left"
+        result.add_column(title.lstrip(">"), justify=side, no_wrap=title != titles[-1], overflow="fold")
     for row in rows:
         result.add_row(*(Text(printable(cell)) for cell in row))
     return result
@@ -63,28 +59,12 @@ def show_bench(found: dict[str, Any]) -> None:
 
 
 def show_front(run: Run, data: Path | None) -> None:
-    rows = [
-        (
-            ("* " if model == run.recommended else "  ") + model.name,
-            f"{model.score:.3f}",
-            f"{model.latency_ms:.2f}",
-            f"{model.params / 1e6:.2f} M",
-            model.summary,
-        )
-        for model in run.models
-    ]
-    _show(
-        table(
-            (
-                "  model",
-                f">val {TASKS[run.task].metrics[run.metric]}",
-                ">predicted ms" if run.recommended.predicted else ">ms",
-                ">params",
-                "architecture",
-            ),
-            rows,
-        )
-    )
+    rows = []
+    for model in run.models:
+        figures = f"{model.score:.3f}", f"{model.latency_ms:.2f}", f"{model.params / 1e6:.2f} M"
+        rows.append((("* " if model == run.recommended else "  ") + model.name, *figures, model.summary))
+    metric, time = TASKS[run.task].metrics[run.metric], ">predicted ms" if run.recommended.predicted else ">ms"
+    _show(table(("  model", f">val {metric}", time, ">params", "architecture"), rows))
     print(f"\n* recommended. {printable(run.reason)}")
     if not run.finished:
         print("The run was interrupted, and these are its best models so far.")

@@ -54,12 +54,8 @@ def _picture_paths(images: Sequence[str], out: Path) -> list[Path]:
     paths = [Path(os.path.abspath(image)) for image in images]  # noqa: PTH100 (resolving would rename links)
     root = os.path.commonpath([path.parent for path in paths])
     pictures = [out / path.relative_to(root) for path in paths]
-    return [
-        p
-        if p.suffix.lower() in (".jpg", ".jpeg", ".png", ".mp4")
-        else p.with_name(p.name + (".mp4" if video.is_video(p) else ".png"))
-        for p in pictures
-    ]
+    kept = ".jpg", ".jpeg", ".png", ".mp4"
+    return [p if p.suffix.lower() in kept else Path(f"{p}.{'mp4' if video.is_video(p) else 'png'}") for p in pictures]
 
 
 def _mask_paths(pictures: list[Path]) -> list[Path]:

@@ -57,11 +57,8 @@ class _Lines:
         if progress.message or progress.elapsed - self._last > _QUIET_SECONDS:
             self._last = progress.elapsed
             message = progress.message or f"training {len(progress.standings)} candidate(s)"
-            print(
-                f"[{_time(progress.elapsed)}/{_time(progress.budget)}] {progress.stage}: {printable(message)}",
-                file=sys.stderr,
-                flush=True,
-            )
+            times = f"[{_time(progress.elapsed)}/{_time(progress.budget)}]"
+            print(f"{times} {progress.stage}: {printable(message)}", file=sys.stderr, flush=True)
 
 
 class _Display:

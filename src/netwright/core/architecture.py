@@ -169,11 +169,5 @@ class Architecture(Value):
     def summary(self) -> str:
         size = f"{self.size[0]}x{self.size[1]}" + (f" tiles at zoom {self.tiling.zoom:.2g}" if self.tiling else "")
         size += f" {self.transform.summary}" if self.transform else ""
-        parts = (
-            self.backbone.summary,
-            self.operator.summary if self.operator else "",
-            size,
-            self.neck.summary,
-            self.head.summary,
-        )
-        return ", ".join(filter(None, parts))
+        operator = self.operator.summary if self.operator else ""
+        return ", ".join(filter(None, (self.backbone.summary, operator, size, self.neck.summary, self.head.summary)))

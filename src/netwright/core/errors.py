@@ -1,5 +1,6 @@
 """The errors that callers are meant to catch."""
 
+import errno
 import importlib
 import re
 from collections.abc import Collection
@@ -39,9 +40,8 @@ def optional(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f'This needs the module {error.name}. Install it with: pip install "netwright[{extra}]"'
-        ) from None
+        command = f'pip install "netwright[{extra}]"'
+        raise InputError(f"This needs the module {error.name}. Install it with: {command}") from None
 
 
 def require_keywords(given: Collection[str], kind: Any) -> None:
@@ -52,9 +52,13 @@ def require_keywords(given: Collection[str], kind: Any) -> None:
 
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Each library says it in its own way, and exporters wrap it in errors of their own."""
-    return error is not None and (
-        isinstance(error, MemoryError) or bool(NO_MEMORY.search(str(error))) or is_out_of_memory(error.__cause__)
-    )
+    said = f"{type(error).__name__} {error}"
+    return error is not None and (bool(NO_MEMORY.search(said)) or is_out_of_memory(error.__cause__))
+
+
+def is_exhaustion(error: Exception) -> bool:
+    """The machine is short of memory or of file handles, and the file in hand is not to blame."""
+    return is_out_of_memory(error) or getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE)
 
 
 def require_positive(option: str, count: int | None) -> None:

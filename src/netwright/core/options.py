@@ -52,9 +52,7 @@ class TrainOptions(RunOptions, DataOptions, total=False):
     exclusive: Annotated[float | None, Help(TRAINING, "To embed: the weight of RegularFace's regulariser, such as 6.")]
     speckle: Annotated[bool, Help(DATA, "The images are recorded frames of laser speckle.", False)]
     transform: Annotated[str | None, Help(TRAINING, "For speckle: mean, autocovariance or spectrum.")]
-    pictures: Annotated[
-        bool | None, Help(DATA, "Keep thumbnails for the report. By default yes, unless of identities.")
-    ]
+    pictures: Annotated[bool | None, Help(DATA, "Keep thumbnails for the report. By default, not for embedders.")]
 
 
 class SearchOptions(TrainOptions, total=False):

@@ -53,11 +53,8 @@ def class_notes(path: Path, classes: tuple[str, ...], splits: dict[str, list[Sam
             notes.append(Note("class", str(path), f"has both {twin!r} and {name!r}, which are kept as two classes"))
         if label not in used["train"]:
             others = " and ".join(split for split in used if label in used[split])
-            message = (
-                f"only in {others}, so it cannot be learned"
-                if others
-                else "nowhere in its labels; it is left out of averages"
-            )
+            unused = "nowhere in its labels; it is left out of averages"
+            message = f"only in {others}, so it cannot be learned" if others else unused
             notes.append(Note("class", str(path), f"has the class {name!r} {message}"))
     if unscored := [classes[label] for label in sorted(used["train"] - used.get("val", used["train"]))]:
         names = ", ".join(map(repr, unscored[:_NAMED])) + ", ..." * (len(unscored) > _NAMED)

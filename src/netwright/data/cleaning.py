@@ -51,11 +51,8 @@ def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
             result.extremes.append(found.extremes)
         if record.label is not None:
             label = np.array([labels[record.label]])
-            result.splits[record.split].append(
-                Sample(
-                    record.image, found.size, found.digest, _NO_BOXES, label, _OBJECT, record.group, array=record.array
-                )
-            )
+            fields = record.image, found.size, found.digest, _NO_BOXES, label, _OBJECT, record.group
+            result.splits[record.split].append(Sample(*fields, array=record.array))
             continue
         table = np.array([(*box[:4], labels[box.label], box.role) for box in record.boxes], np.float64).reshape(-1, 6)
         table[:, :4] = _upright_pixels(table[:, :4], record, found, label_frame)

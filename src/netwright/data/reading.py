@@ -1,10 +1,11 @@
 """Recognises a data set's format and reads it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from netwright.core.depth import covering_range
-from netwright.core.errors import InputError, choose, require_positive
+from netwright.core.errors import InputError, choose, is_exhaustion, require_positive
 from netwright.core.garbage import uncollected
 from netwright.core.speckle import RECORD, Simulation
 from netwright.core.task_spec import TASKS
@@ -30,11 +31,8 @@ class Reader(Protocol):
     def read(self, tree: Tree, files: list[Path]) -> Annotations: ...
 
 
-_IMAGE_LEVEL: dict[str, Reader] = {
-    "csv": labels,
-    "folders": folders,
-    "npz": npz,
-}  # the first that fits, if no other does
+# Of these, the first that fits is used, if no other reader does.
+_IMAGE_LEVEL: dict[str, Reader] = {"csv": labels, "folders": folders, "npz": npz}
 READERS: dict[str, Reader] = {"coco": coco, "voc": voc, "yolo": yolo, "sku110k": sku, "masks": masks, **_IMAGE_LEVEL}
 
 
@@ -68,6 +66,8 @@ def read_dataset(
         tree = Tree(path.parent if listing else path, class_depth, label_column, known)
         name, annotations = _annotations(tree, {each: READERS[each] for each in formats}, task)
     except OSError as error:
+        if is_exhaustion(error):
+            raise
         raise InputError(f"{error.filename or path}: {error.strerror}.") from None
     if not annotations.records:
         raise InputError(f"{path} is empty: its {name} annotations list no images.")
@@ -120,22 +120,8 @@ def read_dataset(
     if pixel_range:
         message = "has images deeper than 8 bits; {:g} to {:g} becomes 0 to 255".format(*pixel_range)
         notes.append(Note("pixel-range", str(path), message))
-    ids = tuple(named.values())
-    return Dataset(
-        path,
-        name,
-        classes,
-        ids,
-        splits,
-        notes,
-        pixel_range,
-        spec.name,
-        void,
-        listed,
-        geometry,
-        "val" in own,
-        unassigned,
-    )
+    dataset = Dataset(path, name, classes, tuple(named.values()), splits, notes, pixel_range, spec.name, void, listed)
+    return replace(dataset, geometry=geometry, own_validation="val" in own, unassigned=unassigned)
 
 
 def _annotations(tree: Tree, readers: dict[str, Reader], task: str | None) -> tuple[str, Annotations]:

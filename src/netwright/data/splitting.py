@@ -51,33 +51,25 @@ def overlap_notes(path: Path, splits: Mapping[str, list[Sample]], pixel_range: P
 def settle(
     found: dict[str | None, list[Sample]], path: Path, hold_out: HoldOut, notes: list[Note]
 ) -> dict[str, list[Sample]]:
+    def note(kind: str, message: str) -> None:
+        notes.append(Note(kind, str(path), message))
+
     train = found.get("train", []) + found.get(None, [])
     val, test = found.get("val", []), found.get("test", [])
     if val and {sample.digest for sample in train} == {sample.digest for sample in val}:
-        notes.append(Note("split", str(path), "has the same images for training and validation"))
+        note("split", "has the same images for training and validation")
         val = []
     train = _without_copies(train, val + test, "training", notes)
-    if {sample.digest for sample in val} <= {sample.digest for sample in test}:
-        if val:
-            notes.append(
-                Note(
-                    "split", str(path), "has its validation images in the test split too, so test scores are optimistic"
-                )
-            )
-    else:
+    if not {sample.digest for sample in val} <= {sample.digest for sample in test}:
         val = _without_copies(val, test, "validation", notes)
+    elif val:
+        note("split", "has its validation images in the test split too, so test scores are optimistic")
     if train and not val:
         train, val = hold_out(train)
         if val:
-            notes.append(
-                Note(
-                    "split", str(path), f"has no validation split of its own; {len(val)} training images were set aside"
-                )
-            )
+            note("split", f"has no validation split of its own; {len(val)} training images were set aside")
     if 0 < len(val) < _FEW_VALIDATION_IMAGES:
-        notes.append(
-            Note("small-validation", str(path), f"has only {len(val)} validation images, so rankings are noisy")
-        )
+        note("small-validation", f"has only {len(val)} validation images, so rankings are noisy")
     return {name: samples for name, samples in zip(SPLITS, (train, val, test), strict=True) if samples}
 
 
@@ -90,7 +82,6 @@ def _without_copies(samples: list[Sample], held_out: list[Sample], use: str, not
                 sample.mask and twin.mask and not np.array_equal(sample.mask.read(), twin.mask.read())
             )
             conflict = "" if agree else ", with conflicting labels"
-            notes.append(
-                Note("duplicate-image", str(sample.path), f"is identical to {twin.path}{conflict}; left out of {use}")
-            )
+            message = f"is identical to {twin.path}{conflict}; left out of {use}"
+            notes.append(Note("duplicate-image", str(sample.path), message))
     return [sample for sample in samples if sample.digest not in twins]

@@ -3,6 +3,8 @@
 import copy
 import functools
 import io
+import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,6 +76,9 @@ def _exported(
     def remainder(whole: Any, divisor: Any) -> Any:  # the exporter's own fails where the divisor is a size that varies
         return opset18.Mod(whole, divisor)
 
+    def at_most(size: Any, bound: Any) -> Any:  # the exporter's own checks of sizes can have bounds beyond int64
+        return opset18.LessOrEqual(size, min(bound, sys.maxsize) if isinstance(bound, int) else bound)
+
     shapes = tuple({0: axis} for _ in inputs)
     program = torch.onnx.export(
         module.eval(),
@@ -85,6 +90,7 @@ def _exported(
         custom_translation_table={
             torch.ops.netwright.suppress.default: suppress,
             torch.ops.aten.remainder.Scalar: remainder,
+            operator.le: at_most,
         },
         verbose=False,
     )

@@ -84,9 +84,8 @@ class Evaluator:
         validator = self._task.validator(samples)
         classes = np.unique(np.concatenate([each.labels for each in training]))
         with self._weights.scoring(architecture) as network:
-            return safe_flips(
-                functools.partial(validator.respond, network), classes.tolist(), self._policy.flip_tolerance
-            )
+            respond = functools.partial(validator.respond, network)
+            return safe_flips(respond, classes.tolist(), self._policy.flip_tolerance)
 
     def tiles(self, architecture: Architecture) -> int:
         """Of a typical validation image."""
@@ -97,9 +96,8 @@ class Evaluator:
         takes no time. `here`: on this machine, whatever the target."""
         with failing_as("timing"), self._budget.spending("timing"):
             weights, profile, start = self._weights, None if here else self.target.profile, self._budget.now()
-            graph = self._to_onnx(
-                trace_onnx, (weights.recalibrated if trained else weights.builder.build)(architecture)
-            )
+            network = weights.recalibrated(architecture) if trained else weights.builder.build(architecture)
+            graph = self._to_onnx(trace_onnx, network)
             if profile and not trained:
                 latency = profile.predict(graph) * self.tiles(architecture)
             else:
@@ -131,9 +129,8 @@ class Evaluator:
                 self._choices[kind] = self.proxy_validator.tune(network)
             for choice in self._choices[kind]:
                 graph = self._to_onnx(export_onnx, network, choice)
-                if (
-                    latency := self._latency(graph, architecture, self.target.profile, turns=9, joined=True)
-                ) <= self.limit.ms:
+                latency = self._latency(graph, architecture, self.target.profile, turns=9, joined=True)
+                if latency <= self.limit.ms:
                     break
             assessment, macs = self._assess(graph, architecture, choice), count_macs(network) * self.tiles(architecture)
             return ExportedModel(

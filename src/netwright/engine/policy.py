@@ -57,10 +57,5 @@ class SearchPolicy(Value):
         """
         affordable = self.overhead_share * seconds / (each * (self.survivors + self.newcomers))
         count = min(max(round(affordable), len(stages) if affordable > 0.6 else 0), self.max_rounds) if stages else 0
-        return [
-            (
-                stages[math.floor((i + 0.25) * len(stages) / count)],
-                start + (self.search_share - start) * (i + 1) / count,
-            )
-            for i in range(count)
-        ]
+        ends = [start + (self.search_share - start) * (i + 1) / count for i in range(count)]
+        return [(stages[math.floor((i + 0.25) * len(stages) / count)], end) for i, end in enumerate(ends)]

@@ -19,7 +19,6 @@ from netwright.engine.budget import Budget
 from netwright.engine.calibration import Calibration, calibrate, measure_speed, ordered_validation
 from netwright.engine.checkpoint import START, Checkpoint
 from netwright.engine.evaluator import Evaluator, LatencyTarget
-from netwright.engine.executors.base import Executor
 from netwright.engine.executors.local import LocalExecutor
 from netwright.engine.executors.parallel import ParallelExecutor
 from netwright.engine.executors.spec import TrainingSpec
@@ -86,9 +85,8 @@ def run_search(
         # The spill file goes on the run's own disk, since the system's temporary folder may be memory.
         with closing(spec.cache(store.folder, threads)) as cache:
             weights = spec.build(cache, device, budget)
-            target = LatencyTarget(
-                request["runtime"] or "onnxruntime", timing_threads(request["threads"]), request.target
-            )
+            runtime = request["runtime"] or "onnxruntime"
+            target = LatencyTarget(runtime, timing_threads(request["threads"]), request.target)
             limit = LatencyLimit(request.limit_ms or math.inf, policy.latency_headroom)
             evaluator = Evaluator(weights, ordered_validation(dataset), target, limit)
             if pool:
@@ -99,11 +97,8 @@ def run_search(
                 store.set_facts(device=str(device), notice=space.notice if isinstance(space, PublishedSpace) else None)
                 for message in _record_start(store, request, dataset, spec, calibration, evaluator, budget):
                     on_progress(Progress(budget.now(), budget.seconds, "setup", message=message))
-            executor: Executor = (
-                ParallelExecutor(weights, spec, evaluator.proxy, pool)
-                if pool
-                else LocalExecutor(weights, evaluator.proxy_validator)
-            )
+            local = LocalExecutor(weights, evaluator.proxy_validator)
+            executor = ParallelExecutor(weights, spec, evaluator.proxy, pool) if pool else local
             with stoppable() as stop, budget.spending("other"):
                 log = TrialLog(store, weights, on_progress, request.trials, stop, pool.messages if pool else None)
                 weights.trainer.flips = Flips(*log.state.flips or (False, False), log.state.barred)
@@ -205,12 +200,10 @@ def _pretrained(space: Space, budget: Budget, on_progress: ProgressCallback) -> 
 def _erased_objects(dataset: Dataset, architecture: Architecture) -> list[Note]:
     if dataset.spec.labels != "boxes":
         return []
-    sizes = [
-        (s.boxes[:, 2:] - s.boxes[:, :2]).min(1)
-        * working_size(s.size, architecture.size, architecture.tiling)[0]
-        / s.size[0]
-        for s in dataset.split("train")
-    ]
+    sizes = []
+    for sample in dataset.split("train"):
+        scale = working_size(sample.size, architecture.size, architecture.tiling)[0] / sample.size[0]
+        sizes.append(scale * (sample.boxes[:, 2:] - sample.boxes[:, :2]).min(1))
     count, total = sum(int((each < _ERASED).sum()) for each in sizes), sum(map(len, sizes))
     message = f"has {count} of {total} training boxes under {_ERASED} pixels wide at the model's input size"
     return [Note("tiny", str(dataset.path), message)] if count else []

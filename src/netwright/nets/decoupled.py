@@ -130,11 +130,8 @@ class DecoupledConv2d(nn.Conv2d):
         angles = cosines.clamp(-1 + 1e-6, 1 - 1e-6).asin()  # from the perpendicular
         if self.operator.angular == "linear":
             return angles * (2 / math.pi)
-        k = (
-            angles.new_tensor(_CURVATURE)
-            if self.curvature is None
-            else self.curvature[:, None, None].abs() + _LEAST_CURVATURE
-        )
+        learned = self.curvature
+        k = angles.new_tensor(_CURVATURE) if learned is None else learned[:, None, None].abs() + _LEAST_CURVATURE
         return (angles / (2 * k)).tanh() / (math.pi / (4 * k)).tanh()
 
 
@@ -142,18 +139,10 @@ def decouple(module: nn.Module, **operator: Any) -> nn.Module:
     """Replace each convolution over 1 x 1 within `module` by a decoupled one with the same weights."""
     for name, old in list(module.named_modules()):
         if name and type(old) is nn.Conv2d and old.kernel_size != (1, 1):
-            shape = (
-                old.in_channels,
-                old.out_channels,
-                old.kernel_size,
-                old.stride,
-                old.padding,
-                old.dilation,
-                old.groups,
-            )
-            new = DecoupledConv2d(*shape, padding_mode=old.padding_mode, **operator).to(old.weight).train(old.training)
+            shape = old.in_channels, old.out_channels, old.kernel_size, old.stride, old.padding, old.dilation
+            new = DecoupledConv2d(*shape, old.groups, padding_mode=old.padding_mode, **operator).to(old.weight)
             new.weight, new.bias = old.weight, old.bias
-            module.set_submodule(name, new)
+            module.set_submodule(name, new.train(old.training))
     return module
 
 

@@ -38,9 +38,8 @@ class AutoImageLevelSpace(Editing):
     ) -> None:
         self._task = task
         self._statistics, self._scale = statistics, budget_scale(step_budget)
-        self.sources = affordable_families(
-            step_budget / 4, _FAMILIES[step_budget < _LEAST_FOR_LARGE :]
-        )  # at four times the batch
+        steps = step_budget / 4  # at four times the batch
+        self.sources = affordable_families(steps, _FAMILIES[step_budget < _LEAST_FOR_LARGE :])
         self._objectives = objectives[: max(1, round(2 * self._scale))]
         self._side = min(_SIDE * self._scale**0.6, max(statistics.image_side, _SIDE), 384)
         self.max_side = math.ceil(1.5 * self._side)

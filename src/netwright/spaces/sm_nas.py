@@ -67,11 +67,8 @@ class SmNasSpace(Domain[Architecture]):
     ) -> None:
         self._statistics, self._scratch = statistics, scratch
         self._scale = scale = paper_scale(step_budget)
-        self.sources = [
-            name
-            for i, name in enumerate(_FAMILIES)
-            if i < 2 or step_budget >= _STEPS_FOR_A_FAMILY * FAMILIES[name].effort
-        ]
+        effort = step_budget / _STEPS_FOR_A_FAMILY
+        self.sources = [name for i, name in enumerate(_FAMILIES) if i < 2 or effort >= FAMILIES[name].effort]
         if scale == 1:
             self._sizes = [size if statistics.aspect >= 1 else size[::-1] for size in _SIZES]
         else:

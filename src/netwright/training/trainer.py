@@ -133,18 +133,14 @@ class Trainer:
         learner.weights.bind(network, averaged=True)
         network.backbone.progress = 0
         self._set_training(network)
-        norms = [
-            module
-            for module in network.modules()
-            if isinstance(module, nn.BatchNorm2d | DecoupledConv2d) and module.training
-        ]
+        kinds = nn.BatchNorm2d, DecoupledConv2d
+        norms = [module for module in network.modules() if isinstance(module, kinds) and module.training]
         for norm in norms:
             norm.reset_running_stats()
         forward = network.features if set(norms).isdisjoint(network.head.modules()) else network
         rng = np.random.default_rng(self.seed)  # the same images for every candidate, or chance would rank them
-        for count, samples in enumerate(
-            itertools.islice(shuffled(self.samples, learner.batch_size, rng), batches if norms else 0), 1
-        ):
+        chosen = itertools.islice(shuffled(self.samples, learner.batch_size, rng), batches if norms else 0)
+        for count, samples in enumerate(chosen, 1):
             for norm in norms:
                 norm.momentum = 1 / count
             forward(self.task.batch(samples, network.architecture, self.augmenter(rng))[0])
@@ -168,9 +164,7 @@ class Trainer:
                 lock.acquire()
         except (RuntimeError, MemoryError) as error:
             self.steps -= 1  # it was counted as it began, for the other thread's sake
-            if (
-                isinstance(error, torch.OutOfMemoryError) or is_out_of_memory(error)
-            ) and learner.batch_size >= 2 * _LEAST_BATCH:
+            if is_out_of_memory(error) and learner.batch_size >= 2 * _LEAST_BATCH:
                 learner.batch_size //= 2
             else:
                 _LOG.warning("training failed", exc_info=True)

@@ -86,11 +86,8 @@ def _read(file: Path) -> Table:
 def _json_rows(document: object) -> list[Row]:
     if isinstance(document, dict) and all(isinstance(each, str | int | list) for each in document.values()):
         return [_row(f"{key},{','.join(map(str, v)) if isinstance(v, list) else v}") for key, v in document.items()]
-    return (
-        [Row(class_name(n)) for n in document]
-        if isinstance(document, list) and all(isinstance(n, str) for n in document)
-        else []
-    )
+    named = document if isinstance(document, list) else []
+    return [Row(class_name(each)) for each in named] if all(isinstance(each, str) for each in named) else []
 
 
 def _text_rows(text: str) -> list[Row]:

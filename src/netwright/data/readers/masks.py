@@ -27,11 +27,8 @@ _NOT_CLASSES = re.compile(r"segmentationobject|segmentationclass(?:vis|aug)|_gt(
 
 def find(tree: Tree) -> list[Path]:
     root = len(str(tree.root)) if tree.root.parts else 0
-    shapes = (
-        set()
-        if tree.named_file
-        else {fold(_DIGITS.sub("0", str(file)[root:].rpartition(".")[0])) for file in tree.images}
-    )
+    files = () if tree.named_file else tree.images
+    shapes = {fold(_DIGITS.sub("0", str(file)[root:].rpartition(".")[0])) for file in files}
     if not any(_MASK_WORD.search(shape) or _MASK_ENDING.search(shape) for shape in shapes):  # which is quick to tell
         return []
     images, masks = _sorted_out(tree)
@@ -45,11 +42,7 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
     listed, labelled = _listed(tree, images), {image.parent for image in pairs}
     has_training_list, records, skipped = "train" in listed.values(), [], defaultdict(list)
     for image in images:
-        split = (
-            listed.get(image)
-            or tree.split_of(image.parent)
-            or (tree.split_of(pairs[image].parent) if image in pairs else None)
-        )
+        split = listed.get(image) or tree.split_of(image.parent) or tree.split_of(pairs.get(image, image).parent)
         if has_training_list and image not in listed:
             skipped[image.parent, "unlisted", "in none of the split lists"].append(image)
         elif image in pairs:

@@ -1,6 +1,5 @@
 """NumPy archives of images and labels, such as x_train and y_train."""
 
-import errno
 import re
 import zipfile
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from netwright.core.errors import InputError
+from netwright.core.errors import InputError, is_exhaustion
 from netwright.data.dataset import Note
 from netwright.data.readers.records import Annotations, Record, class_name, image_classes
 from netwright.data.readers.tree import Tree, split_named
@@ -43,12 +42,9 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
             images, labels = _images(arrays[key], f"{file}: {key}"), _labels(arrays[ys[split]], names, file, ys[split])
             if len(images) != len(labels):
                 raise InputError(f"{file}: {key} has {len(images)} images, but {ys[split]} has {len(labels)} labels.")
-            records += [
-                Record(
-                    file / f"{key}[{i:0{len(str(len(labels)))}}]", file, split or own_split, label=label, array=image
-                )
-                for i, (image, label) in enumerate(zip(images, labels, strict=True))
-            ]
+            for i, (image, label) in enumerate(zip(images, labels, strict=True)):
+                name = f"{key}[{i:0{len(str(len(labels)))}}]"
+                records.append(Record(file / name, file, split or own_split, label=label, array=image))
     return Annotations(records, ids | {k: v for k, v in image_classes(records).items() if k not in ids}, notes)
 
 
@@ -63,7 +59,7 @@ def _load(file: Path) -> dict[str, NDArray[Any]]:
         with np.load(file, allow_pickle=False) as arrays:
             return {key: array for key in arrays if isinstance(array := arrays[key], np.ndarray)}
     except Exception as error:  # zipfile and NumPy's parser of headers have a dozen kinds between them
-        if isinstance(error, InputError | MemoryError) or getattr(error, "errno", None) == errno.EMFILE:
+        if isinstance(error, InputError) or is_exhaustion(error):
             raise
         raise InputError(f"{file} is not an NPZ file of plain numbers and text: {error}.") from None
 

@@ -61,9 +61,7 @@ class Scheduler[S: Space](ABC):
         log.require_active()
         state.stage = "final"
         log.report(f"training {len(log.active)} finalist(s) for the rest of the budget")
-        while (due := self._flip_test_due) is not None and self._schedule.progress(
-            self._budget.now()
-        ) < _LAST_FLIP_TEST:
+        while (due := self._flip_test_due) and self._budget.now() < self._schedule.at(_LAST_FLIP_TEST):
             schedule = self._final_schedule()
             yield self._phase(schedule, schedule.progress(self._schedule.at(due)), share)
             with log.transaction():
@@ -96,9 +94,8 @@ class Scheduler[S: Space](ABC):
     def _schedule(self) -> LRSchedule:
         each, seconds, policy, state = self.export_seconds, self._budget.seconds, self._policy, self._state
         floats = self._finalists * each
-        reserve = min(
-            floats + self.int8 * min(floats, policy.int8_share * seconds), max(policy.export_share * seconds, each)
-        )
+        wanted = floats + self.int8 * min(floats, policy.int8_share * seconds)
+        reserve = min(wanted, max(policy.export_share * seconds, each))
         reserve += _TUNING_PASSES * state.scoring_seconds + _EXPORTER_START * state.timing_seconds
         return LRSchedule(state.start, seconds - reserve - _CLOSING_SECONDS)
 

@@ -43,11 +43,8 @@ def by_pareto_rank(
     doubt = policy.early_margin * (1 - progress)
     floor = min(policy.score_floor * incumbent.point.score, incumbent.point.score - doubt)
     # Larger networks learn later. Without a place for one, the population only ever gets smaller.
-    larger = [
-        i
-        for i, p in enumerate(points)
-        if p.cost > _LARGER * incumbent.point.cost and p.score >= incumbent.point.score - doubt
-    ]
+    least = Point(_LARGER * incumbent.point.cost, incumbent.point.score - doubt)
+    larger = [i for i, point in enumerate(points) if point.cost > least.cost and point.score >= least.score]
     hope = max(larger, key=lambda i: points[i].score, default=None)
     preferred = [candidates.index(incumbent), hope, *select(points, count, floor=floor)]
     kept, rank = [i for i in dict.fromkeys(preferred) if i is not None][:count], ranks(points)

@@ -65,11 +65,8 @@ class EmbeddingValidator(ImageLevelValidator):
 
     def tune(self, network: Network) -> list[tuple[float, float]]:
         weight = cast(Embedder, network.head).identities.weight
-        some = (
-            torch.arange(0, len(weight), len(weight) // 2000, device=weight.device)
-            if len(weight) > _MOST_SEPARATED
-            else None
-        )
+        many = len(weight) > _MOST_SEPARATED
+        some = torch.arange(0, len(weight), len(weight) // 2000, device=weight.device) if many else None
         return [separability(weight, some)]
 
     def assess(self, infer: Infer, architecture: Architecture, choice: tuple[float, float]) -> Assessment:
