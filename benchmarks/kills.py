@@ -20,14 +20,13 @@ import numpy as np
 import netwright
 from netwright.runs.store import Store
 
-PROGRAM = ["-m", "netwright"]
 SIGNALS = [signal.SIGKILL] * 4 + [signal.SIGTERM, signal.SIGINT]
 SECOND_LIVES = ("added to widen the front", "shrunk to the latency limit")
 
 
 def command(*words):
     return subprocess.Popen(
-        [sys.executable, *PROGRAM, *map(str, words)],
+        [sys.executable, "-m", "netwright", *map(str, words)],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
@@ -44,14 +43,14 @@ def position(run):
     return Store(run).fact("position", {}) if (run / "run.sqlite").exists() else {}
 
 
-def survive(data, run, budget, options, kills, rng, speed=1):
+def survive(data, run, budget, options, kills, rng, speed=1, command=command):
     """Returns the stage and the signal of each kill that came before the run's end. `speed` is its clock's."""
     moments, made, before, announced = sorted(rng.uniform(0, budget) for _ in range(kills)), [], [], []
     for moment in [*moments, None]:
         begun, spent = (run / "run.sqlite").exists(), sum(position(run).get("seconds", {}).values())
         process = command(*(("resume", run) if begun else ("search", data, "--budget", budget, "--out", run, *options)))
         try:
-            log = process.communicate(timeout=moment and max((moment - spent) / speed, rng.uniform(0.3, 9)))[1]
+            log = process.communicate(timeout=moment and max(moment - spent, rng.uniform(0.3, 9)) / speed)[1]
             assert process.returncode == 0, log
         except subprocess.TimeoutExpired:
             process.send_signal(sent := rng.choice(SIGNALS))

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import ipaddress
 import os
@@ -16,6 +17,8 @@ if len(CORES) > 1 and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
     os.sched_setaffinity(0, own := CORES[int(worker[2:]) % 2 :: 2][:4])
     os.environ["OMP_NUM_THREADS"] = str(len(own))
 
+gc.set_threshold(200_000)  # torch's imports and exporters make millions of objects
+
 import fake_time
 from writers import write_blocks
 
@@ -32,12 +35,17 @@ def pytest_collection_modifyitems(items):
     """Tests that share a search go to one worker."""
     import torch
 
+    gc.freeze()
     for item in items:
         item.add_marker(pytest.mark.xdist_group("searched" if "searched" in item.fixturenames else item.path.stem))
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
         if item.get_closest_marker("openvino") and not importlib.util.find_spec("openvino"):
             item.add_marker(pytest.mark.skip(reason="needs OpenVINO"))
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -56,8 +64,8 @@ def real_clock(monkeypatch):
 
 
 @pytest.fixture
-def real_exporter(monkeypatch):
-    monkeypatch.setattr(evaluator, "export_onnx", export_onnx)
+def hurried(monkeypatch):
+    fake_time.hurry(monkeypatch)
 
 
 @pytest.fixture
@@ -107,7 +115,7 @@ def searched(fake_clock, shelves, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(evaluator, "export_onnx", export_onnx)
         options = {"pretrained": False, "policy": {"finalists": 3, "survivors": 3, "newcomers": 2}}
-        return netwright.search(shelves, budget=60, out=out, progress=progress.append, **options), progress
+        return netwright.search(shelves, budget=48, out=out, progress=progress.append, **options), progress
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,19 @@
 """A clock that moves only by fixed amounts of work, so that a budget is a number of steps and nothing waits.
 
-Run as a script, it is the `netwright` command on that clock.
+Run as a script, it is the `netwright` command on that clock, in a hurry.
 """
+
+import math
+import time
+import timeit
 
 import pytest
 
 from netwright.api import searching
 from netwright.cli.main import main
+from netwright.core.recipe import Recipe
 from netwright.deploy.export import trace_onnx
+from netwright.deploy.timing import LatencyMeter
 from netwright.engine import calibration, evaluator
 from netwright.training.bilevel import Bilevel
 from netwright.training.trainer import Trainer
@@ -21,8 +27,16 @@ COSTS = {
 }
 
 
+class QuickMeter(LatencyMeter):
+    """The processor time of a few calls, which other processes hardly disturb."""
+
+    def measure_ms(self, calls, turns):
+        times = timeit.repeat(calls[0], timer=time.thread_time, number=1, repeat=3)
+        return 1000 * min(times)
+
+
 def install(patch):
-    """Delivered files come from the quick exporter too. `real_exporter` undoes that."""
+    """Delivered files come from the quick exporter too."""
     now = [0.0]
 
     def costing(function, work):
@@ -37,8 +51,24 @@ def install(patch):
     patch.setattr(searching, "clock", lambda: now[0])
     patch.setattr(calibration, "steps_per_second", lambda _: 15)
     patch.setattr(evaluator, "export_onnx", trace_onnx)
+    patch.setattr(evaluator, "LatencyMeter", QuickMeter)
+
+
+def _guess_latency(evaluator, architecture, **_):
+    evaluator.timing_seconds = 0.3
+    return (1 + int(architecture.digest[:2], 16) / 512) * math.prod(architecture.size) / 10_000
+
+
+def hurry(patch):
+    """For tests that ask nothing of scores or latencies: few steps on small batches, and a guess for each timing."""
+    patch.setattr(evaluator.Evaluator, "measure_latency", _guess_latency)
+    patch.setattr("netwright.training.trainer.has_bfloat16", lambda _: False)
+    patch.setitem(COSTS, (Bilevel, "step"), 1.2)
+    patch.setitem(COSTS, STEP, 0.25)
+    patch.setattr(Recipe, "for_budget", lambda *_, **__: Recipe(batch_size=2, least_crop=64))
 
 
 if __name__ == "__main__":
-    install(pytest.MonkeyPatch())
+    install(patch := pytest.MonkeyPatch())
+    hurry(patch)
     main()

@@ -22,7 +22,7 @@ from netwright.data.augment import Augmenter, Flips
 from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
-from netwright.deploy.export import export_onnx
+from netwright.deploy.export import export_onnx, trace_onnx
 from netwright.nets.anchors import anchors_of, decode, encode
 from netwright.nets.deformable import DeformableConv2d
 from netwright.nets.network import Builder
@@ -121,10 +121,10 @@ def detection(tmp_path_factory):
     cache.close()
 
 
-def agreeing_outputs(task, network, images):
+def agreeing_outputs(task, network, images, export):
     """The exported graph's function, once it is seen to agree with torch on a batch."""
     graph = task.graph(network.cpu())
-    session = open_session(export_onnx(graph, network.architecture.size, network.architecture.spec.outputs), 1)
+    session = open_session(export(graph, network.architecture.size, network.architecture.spec.outputs), 1)
     with torch.no_grad():
         mine = np.column_stack(graph(torch.from_numpy(images)))
     theirs = np.column_stack(session.run(None, {"images": images}))
@@ -158,7 +158,8 @@ def test_each_head_learns_and_exports(detection, head, device):
     assert learner.steps == 120
     network = trainer.recalibrate_batch_norm(learner, 8)
     images = np.stack([letterbox(read_image(each.path), (64, 64))[0] for each in dataset.split("val")[:3]])
-    scores = task.validator(dataset.split("val")).scores(agreeing_outputs(task, network, images), architecture)
+    export = trace_onnx if head in (regions("rpn", 1), regions("guided", 2)) else export_onnx  # which is much slower
+    scores = task.validator(dataset.split("val")).scores(agreeing_outputs(task, network, images, export), architecture)
     assert scores.summary(0.5)["ap50"] > 0.8
     (merged,) = task.validator(dataset.split("val")).compare(network, [Suppression("em-merger")])
     assert merged.summary(0.5)["ap50"] > 0.8
@@ -190,4 +191,4 @@ def test_every_head_trains_and_exports_under_a_drawn_backbone_and_neck(detection
         if name.endswith("location.bias"):  # or guided anchoring masks most cells, whose scores of zero then tie
             torch.nn.init.zeros_(parameter)
     images = np.random.default_rng(0).integers(0, 256, (2, *architecture.size[::-1], 3), np.uint8)
-    agreeing_outputs(task, network, images)
+    agreeing_outputs(task, network, images, export_onnx if choice == 8 else trace_onnx)  # which is much quicker

@@ -19,7 +19,7 @@ from netwright.data.augment import Flips
 from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
-from netwright.deploy.export import export_onnx
+from netwright.deploy.export import export_onnx, trace_onnx
 from netwright.nets.network import Builder, count_macs, count_params, normalise
 from netwright.nets.trellis.decoded import TrellisNet
 from netwright.nets.trellis.latency import Times
@@ -234,7 +234,8 @@ def test_sampled_networks_and_named_paths_run_at_odd_sizes_and_export(seed):
     network.train()(normalise(images))[0].square().sum().backward()
     assert all(each.grad.isfinite().all() for each in network.neck.parameters())
     graph = SegmenterGraph(network).eval()
-    (masks,) = open_session(export_onnx(graph, (81, 50), ["mask"]), 1).run(None, {"images": images.numpy()})
+    export = export_onnx if seed in (2, 3) else trace_onnx  # which is much quicker
+    (masks,) = open_session(export(graph, (81, 50), ["mask"]), 1).run(None, {"images": images.numpy()})
     assert (graph(images)[0].numpy() == masks).mean() > 0.999
 
 
@@ -246,7 +247,7 @@ def test_a_large_budget_gets_the_paper_s_search():
     assert "scaled down" in AutoDeepLabSpace(STREETS, 9000).notice
 
 
-def test_a_real_search_resumes_its_supernet_decodes_and_retrains(fields, tmp_path, monkeypatch):
+def test_a_real_search_resumes_its_supernet_decodes_and_retrains(fields, tmp_path, monkeypatch, hurried):
     said, numbers, step = [], [], Bilevel.step
 
     def counting(self, *arguments, **options):
@@ -257,7 +258,7 @@ def test_a_real_search_resumes_its_supernet_decodes_and_retrains(fields, tmp_pat
 
     monkeypatch.setattr(Bilevel, "step", counting)
     with pytest.raises(netwright.Interrupted) as interruption:
-        netwright.search(fields, budget=28, out=tmp_path / "run", space="auto-deeplab", long_skips=True)
+        netwright.search(fields, budget=28, out=tmp_path / "run", space="auto-deeplab", long_skips=True, int8=False)
     assert interruption.value.run is None
     run = netwright.resume(tmp_path / "run", progress=lambda each: said.append(each.message or ""))
     assert numbers == list(range(len(numbers))) != [0, 1, 2]

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import fake_time
 import pytest
 from commands import cli, refusal
 from PIL import Image
@@ -22,7 +23,8 @@ def snapshot(folder):
 
 
 def test_demo_prints_commands_that_work(tmp_path):
-    command = sys.executable, "-m", "netwright", "demo", "--no-pretrained", "--budget", "25s"  # on the real clock
+    save(tmp_path / "p.yaml", "finalists: 1\nmax_rounds: 0\nint8_share: 0\n")
+    command = sys.executable, fake_time.__file__, "demo", "--no-pretrained", "--budget", "12s", "--policy", "p.yaml"
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
     assert "promoted" in done.stderr
     assert "\x1b" not in done.stderr
@@ -33,7 +35,7 @@ def test_demo_prints_commands_that_work(tmp_path):
     assert len(list((tmp_path / "runs/demo/predictions").iterdir())) == 40
 
 
-def test_train_takes_what_describe_prints(run, shelves, tmp_path):
+def test_train_takes_what_describe_prints(run, shelves, tmp_path, hurried):
     described = json.loads(cli("describe", run.path, "--json").stdout)
     assert (described["params"], described["macs"]) == (run.recommended.params, run.recommended.macs)
     save(tmp_path / "arch.json", json.dumps(described["architecture"]))

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from unittest.mock import create_autospec
 
 import av
+import fake_time
 import numpy as np
 import pytest
 import torch
@@ -249,7 +250,8 @@ print(json.dumps([netwright.profile(sys.argv[1], threads=1), netwright.bench(sys
     assert "that the run keeps" in timed["inputs"]
 
 
-def test_a_search_for_a_target_keeps_to_its_predictions(fields, tmp_path):
+def test_a_search_for_a_target_keeps_to_its_predictions(fields, tmp_path, monkeypatch):
+    monkeypatch.setitem(fake_time.COSTS, fake_time.STEP, 0.5)
     machine = Latency(ms=0, hardware="a slow board", runtime="ONNX Runtime", threads=4, predicted=True)
     profile.Profile(machine=machine, costs={"pixels": 0.01}, probes=1, median_error=0).write(tmp_path / "board.json")
     options = {"target": tmp_path / "board.json", "max_latency": 150, "pretrained": False}

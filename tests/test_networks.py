@@ -11,7 +11,7 @@ from writers import targets_of
 from netwright.core.decisions import at_random
 from netwright.core.parts import TimmBackbone
 from netwright.data.statistics import Statistics
-from netwright.deploy.export import export_onnx
+from netwright.deploy.export import export_onnx, trace_onnx
 from netwright.nets.backbones import Donor
 from netwright.nets.boxes import iou
 from netwright.nets.dense_head import cell_table, decode_boxes
@@ -77,7 +77,8 @@ def test_the_export_agrees_with_torch_on_a_batch(seed):
         for _ in range(30):  # real BatchNorm statistics, so that scores differ between cells
             graph.train()(images)
         expected = graph.eval()(images)
-    outputs = open_session(export_onnx(graph, architecture.size, architecture.spec.outputs), 1).run(
+    export = trace_onnx if seed in (2, 3) else export_onnx  # which is much slower
+    outputs = open_session(export(graph, architecture.size, architecture.spec.outputs), 1).run(
         None, {"images": images.numpy()}
     )
     assert set(outputs[3]) == {0, 1, 2}

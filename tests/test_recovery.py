@@ -28,7 +28,7 @@ def patterns(tmp_path_factory):
     return write_patterns(tmp_path_factory.mktemp("patterns"), dict.fromkeys(("train", "val"), "abc"), 8)
 
 
-def test_a_run_outlives_an_export_that_runs_out_of_memory(patterns, tmp_path, monkeypatch):
+def test_a_run_outlives_an_export_that_runs_out_of_memory(patterns, tmp_path, monkeypatch, hurried):
     export, tried, run, killed = Evaluator.export, [], tmp_path / "run", tmp_path / "killed"
 
     def starved(self, architecture):

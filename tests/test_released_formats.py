@@ -46,7 +46,8 @@ def test_a_saved_run_is_reported_on_timed_and_exported(tmp_path):
 
 
 def test_a_saved_interrupted_run_resumes_beside_its_moved_data(tmp_path, monkeypatch):
-    monkeypatch.setitem(fake_time.COSTS, fake_time.STEP, 0.003)  # what a step of its tiny network really takes
+    for work, seconds in fake_time.COSTS.items():  # its network is tiny
+        monkeypatch.setitem(fake_time.COSTS, work, seconds / 30)
     run = shutil.copytree(RELEASED / "format-1-interrupted", tmp_path / "run")
     shutil.copy(RELEASED / "synthetic-diagonals.npz", tmp_path)
     early = netwright.open_run(run)

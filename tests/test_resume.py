@@ -9,7 +9,7 @@ import signal
 import threading
 from unittest.mock import Mock
 
-import fake_time
+import forked
 import kills
 import pytest
 import torch
@@ -32,12 +32,7 @@ from netwright.runtime.card import Latency
 from netwright.strategies.choice import make_strategy
 from netwright.training.sharing import SharedWeights
 
-
-@pytest.fixture(scope="module", autouse=True)
-def commands_on_the_fake_clock():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kills, "PROGRAM", [fake_time.__file__])
-        yield
+pytestmark = pytest.mark.usefixtures("hurried")
 
 
 @pytest.fixture(scope="module")
@@ -49,21 +44,24 @@ def blocks(tmp_path_factory):
 def stopped(blocks, tmp_path_factory):
     """A run that got SIGTERM after its first round. Meanwhile it refused a second writer, and was reported on."""
     run = tmp_path_factory.mktemp("stopped") / "run"
-    with kills.command("search", blocks, "--no-pretrained", "--budget", "24s", "--out", run) as process:
-        next(line for line in process.stderr if "promoted" in line)
-        with pytest.raises(netwright.InputError, match="being written by another process"):
-            netwright.resume(run)
-        assert "has not finished" in netwright.write_report(run).read_text()
-        process.send_signal(signal.SIGTERM)
-        log = process.stderr.read()
+    options = "--no-pretrained", "--no-int8", "--trials", 5
+    process = forked.Command("search", blocks, *options, "--budget", "24s", "--out", run)
+    next(line for line in process.stderr if "promoted" in line)
+    with pytest.raises(netwright.InputError, match="being written by another process"):
+        netwright.resume(run)
+    assert "has not finished" in netwright.write_report(run).read_text()
+    process.send_signal(signal.SIGTERM)
+    log = process.communicate()[1]
     assert (process.returncode, "Traceback" in log, f"netwright resume {run}" in log) == (130, False, True)
     return run
 
 
 @pytest.mark.parametrize(("space", "seed"), [("auto", 1), ("sm-nas", 2), ("auto-deeplab", 7)])
 def test_a_run_survives_kills_at_random_moments(blocks, fields, tmp_path, space, seed):
-    data, options = fields if space == "auto-deeplab" else blocks, ("--no-pretrained", "--space", space)
-    assert kills.survive(data, tmp_path / "run", 20, options, 2, random.Random(seed), speed=1.5)
+    data, policy = fields if space == "auto-deeplab" else blocks, tmp_path / "policy.yaml"
+    policy.write_text("finalists: 2\n")
+    options = "--no-pretrained", "--space", space, "--policy", policy, "--int8" if space == "auto" else "--no-int8"
+    assert kills.survive(data, tmp_path / "run", 20, options, 2, random.Random(seed), 10, forked.Command)
 
 
 def test_a_signal_delivers_the_best_so_far_and_ends_no_trial(stopped, blocks):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import fake_time
 import numpy as np
 import pytest
 import torch
@@ -125,13 +126,14 @@ def test_a_moved_run_predicts_without_torch(run, shelves, tmp_path):
         netwright.load(tmp_path / "moved")
 
 
-def test_an_impossible_latency_limit_is_refused_with_one_that_holds(shelves, tmp_path):
+def test_an_impossible_latency_limit_is_refused_with_one_that_holds(shelves, tmp_path, monkeypatch):
+    monkeypatch.setitem(fake_time.COSTS, fake_time.STEP, 0.5)
     with pytest.raises(netwright.InputError, match="nearest safe limit") as refusal:
         netwright.search(shelves, max_latency="1us", out=tmp_path / "run", budget=20, pretrained=False)
     assert not (tmp_path / "run").exists()
     limit = 2 * float(re.search(r"limit is ([\d.]+)ms", str(refusal.value))[1])
     run = netwright.search(
-        shelves, max_latency=limit, out=tmp_path / "run", budget=20, pretrained=False, strategy="random"
+        shelves, max_latency=limit, out=tmp_path / "run", budget=20, pretrained=False, strategy="random", trials=5
     )
     assert all(model.latency_ms <= limit for model in run.models)
     trained = [trial for trial in run.trials if trial.events[-1].steps and trial.stage != "int8"]
@@ -139,6 +141,7 @@ def test_an_impossible_latency_limit_is_refused_with_one_that_holds(shelves, tmp
 
 
 def test_the_test_split_is_never_decoded_and_a_failure_costs_one_trial(shelves, tmp_path, monkeypatch):
+    monkeypatch.setitem(fake_time.COSTS, fake_time.STEP, 0.5)
     seen, exports, export, get = set(), [], evaluator.trace_onnx, ImageCache.get
 
     def fail_once(*arguments):

@@ -102,7 +102,13 @@ def test_thin_regions_in_large_images_switch_tiles_on(fields):
 
 @pytest.fixture(scope="module")
 def segmenters(fields, tmp_path_factory):
-    return netwright.search(fields, budget=20, out=tmp_path_factory.mktemp("runs") / "run", pretrained=False)
+    return netwright.search(
+        fields,
+        budget=20,
+        out=tmp_path_factory.mktemp("runs") / "run",
+        pretrained=False,
+        policy={"finalists": 3, "newcomers": 1},
+    )
 
 
 def test_the_report_and_the_exports(segmenters, tmp_path):

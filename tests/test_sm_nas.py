@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from test_strategies import CELLS
+from writers import write_blocks
 
 import netwright
 from netwright.core.architecture import Architecture
@@ -151,7 +152,7 @@ def test_the_scheduler_with_made_up_scores(shelves, tmp_path, monkeypatch, weigh
     assert run.order.summary in (run.path / "report.html").read_text()
 
 
-def test_a_real_search_runs_both_stages(shelves, tmp_path, monkeypatch):
+def test_a_real_search_runs_both_stages(tmp_path, monkeypatch, hurried):
     inherited, remap = [], weight_store.remap
 
     def noting(network, weights):
@@ -160,10 +161,14 @@ def test_a_real_search_runs_both_stages(shelves, tmp_path, monkeypatch):
         inherited.append(torch.equal(first[:8], weights[name][:8]))
 
     monkeypatch.setattr(weight_store, "remap", noting)
-    run = netwright.search(shelves, space="sm-nas", budget=20, out=tmp_path / "run", pretrained=False)
+    data, options = (
+        write_blocks(tmp_path / "data", {"train": 40, "val": 12}),
+        {"policy": {"finalists": 2}, "int8": False},
+    )
+    run = netwright.search(data, space="sm-nas", budget=20, out=tmp_path / "run", pretrained=False, **options)
     assert any("front of the modules stage" in event.reason for trial in run.trials for event in trial.events)
     assert inherited
     assert all(inherited)
     assert not any(trial.state == "failed" for trial in run.trials)
-    scores = netwright.evaluate(run.path, shelves, split="val")
+    scores = netwright.evaluate(run.path, data, split="val")
     assert scores["ap"] == pytest.approx(run.recommended.score, abs=1e-6)

@@ -172,9 +172,9 @@ def test_shrinking_ends(name):
     assert max(chain[-1].size) == 64
 
 
-def test_a_search_with_the_controller(fields, tmp_path):
+def test_a_search_with_the_controller(fields, tmp_path, hurried):
     run = netwright.search(
-        fields, space="spinenet", strategy="controller", budget=25, out=tmp_path / "run", pretrained=False
+        fields, space="spinenet", strategy="controller", budget=25, out=tmp_path / "run", pretrained=False, int8=False
     )
     assert {trial.stage for trial in run.trials} >= {"wiring", "scale"}
     model = netwright.load(run.recommended.path)

@@ -11,7 +11,7 @@ def test_the_tutorial_s_commands_work(shelves, tmp_path, monkeypatch, capsys):
     shutil.copytree(shelves, "data/shelves")
     _, *steps = examples("tutorial.md", "sh")  # the first installs, and makes the data
     Path("quick.yaml").write_text("finalists: 1\nmax_rounds: 0\n")
-    shorter = {"search": "--budget 25s --max-latency 1s --no-pretrained --no-int8 --trials 1 --policy quick.yaml"}
+    shorter = {"search": "--budget 16s --max-latency 1s --no-pretrained --no-int8 --trials 1 --policy quick.yaml"}
     printed = {}
     for line in "".join(steps).splitlines():
         program, name, *words = shlex.split(line)

@@ -39,14 +39,14 @@ def command(*words):
 def classified(tmp_path_factory):
     root = tmp_path_factory.mktemp("classes")
     data = write_patterns(root / "data", dict.fromkeys(("train", "val", "test"), ("=1+1", "dog", "owl")), 12)
-    return data, netwright.search(data, budget=14, out=root / "run", pretrained=False)
+    return data, netwright.search(data, budget=14, out=root / "run", pretrained=False, trials=4)
 
 
 @pytest.fixture(scope="module")
 def embedded(tmp_path_factory):
     root, names = tmp_path_factory.mktemp("people"), [f"person {i}" for i in range(60)]
     data = write_patterns(root / "data", {"train": names[:40], "val": names[40:52], "test": names[52:]}, 6)
-    return data, netwright.search(data, budget=16, out=root / "run", pretrained=False, pictures=True)
+    return data, netwright.search(data, budget=16, out=root / "run", pretrained=False, pictures=True, trials=4)
 
 
 def test_the_reports_and_the_exports(classified, embedded, tmp_path):
@@ -92,11 +92,11 @@ def test_few_strangers_get_a_name_whatever_the_gallery_s_size(embedded, size):
     assert np.mean([each == str(i) for i, each in enumerate(answers[:size])]) > 0.2
 
 
-def test_each_embedder_has_its_own_separability(embedded, tmp_path, monkeypatch):
+def test_each_embedder_has_its_own_separability(embedded, tmp_path, monkeypatch, hurried):
     monkeypatch.setattr("netwright.engine.finalize.ranks", lambda points: [0] * len(points))  # so all are delivered
     monkeypatch.setattr("netwright.engine.schedulers.weight_sharing.redundant", lambda *_: {})
     policy = {"families": 2, "finalists": 2, "max_rounds": 0, "export_floor": 0, "export_share": 1}
-    options = {"pretrained": False, "int8": False, "trials": 3, "policy": policy, "recipe": {"batch_size": 8}}
+    options = {"pretrained": False, "int8": False, "trials": 3, "policy": policy}
     run = netwright.search(embedded[0], budget=16, out=tmp_path / "run", **options)
     found = [netwright.load(each.path).card.matching.separability for each in run.models]
     weights = [load_file(each.path / "model.safetensors")["head.identities.weight"] for each in run.models]

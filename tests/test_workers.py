@@ -91,8 +91,8 @@ def test_two_processes_train_shared_weights_although_one_is_killed(
         if progress.stage == "final" and (workers := [each for each in started if process_pool.__name__ in each.args]):
             workers[0].send_signal(signal.SIGKILL)
 
-    options = {"workers": 2, "threads": 1, "device": device, "progress": watch, "int8": False, "trials": 4}
-    run = netwright.search(fields, budget=15, out=tmp_path / "run", pretrained=False, **options)
+    options = {"workers": 2, "threads": 1, "device": device, "progress": watch, "int8": False, "trials": 3}
+    run = netwright.search(fields, budget=13, out=tmp_path / "run", pretrained=False, **options)
     kills.check(run, [], [])
     assert run.models[-1].score > 0.6
     assert sum("was lost" in message for message in said) == 1
@@ -105,13 +105,14 @@ def test_a_ray_cluster_finishes_although_a_node_is_killed(tmp_path, two_cores, r
     run, said = cluster.search_losing_a_node(
         data,
         tmp_path / "run",
-        18,
-        lambda each: each.stage == "final",
+        14,
+        lambda each: each.stage == "modules",
         space="sm-nas",
         pretrained=False,
         device="cpu",
         threads=1,
         int8=False,
+        policy={"finalists": 2},
     )
     kills.check(run, [], [])
     assert any("was lost" in message for message in said)

@@ -15,6 +15,7 @@ from netwright.api.inspection import read_data
 from netwright.api.scoring import provenance_of
 from netwright.cluster.pool import WorkerPool
 from netwright.core.errors import InputError, NetwrightError, choose, is_out_of_memory
+from netwright.core.garbage import uncollected
 from netwright.core.options import MachineOptions
 from netwright.data.dataset import Dataset
 from netwright.data.fingerprint import Fingerprint
@@ -41,7 +42,7 @@ def launch(request: RunRequest, data: Path, store: Store, budget: Budget, given:
             dataset = _read(request, data, store)
         for line in _account(dataset):
             on_progress(Progress(budget.now(), budget.seconds, "setup", message=line))
-        with budget.spending("setup"):  # torch takes seconds to import, so faults in the input are reported before it
+        with budget.spending("setup"), uncollected():  # torch takes seconds to import, so the input is checked first
             pool = _ray_pool(ray, request, stack) if ray else None
             from netwright.engine.run import run_search
             from netwright.training.device import pick_device

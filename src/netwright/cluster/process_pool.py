@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from netwright.cluster.pool import WorkerLostError, WorkerPool
+from netwright.core.garbage import uncollected
 
 
 @contextmanager
@@ -51,7 +52,8 @@ def _end_with(parent: int) -> None:
 def _serve(descriptor: str, host: str, device: str, threads: str) -> None:
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     pipe: Connection = Connection(int(descriptor))
-    worker = pkgutil.resolve_name(host)(device, int(threads))
+    with uncollected():  # it imports torch
+        worker = pkgutil.resolve_name(host)(device, int(threads))
     with suppress(EOFError, ConnectionError):
         while True:
             method, arguments = pipe.recv()

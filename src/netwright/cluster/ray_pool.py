@@ -11,6 +11,7 @@ from unittest import mock
 
 from netwright.cluster.pool import WorkerLostError, WorkerPool
 from netwright.core.errors import InputError, optional
+from netwright.core.garbage import uncollected
 
 _MOST_THREADS = 4  # of a worker, by default
 
@@ -77,7 +78,8 @@ def _connect(address: str, stack: ExitStack) -> Any:
 
 class _Host:
     def __init__(self, host: str, device: str, threads: int) -> None:
-        self._worker = pkgutil.resolve_name(host)(device, threads)
+        with uncollected():  # it imports torch
+            self._worker = pkgutil.resolve_name(host)(device, threads)
 
     def call(self, method: str, arguments: tuple[object, ...]) -> Any:
         return getattr(self._worker, method)(*arguments)
