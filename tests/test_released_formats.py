@@ -47,7 +47,7 @@ def test_a_saved_run_is_reported_on_timed_and_exported(tmp_path):
 
 def test_a_saved_interrupted_run_resumes_beside_its_moved_data(tmp_path, monkeypatch):
     for work, seconds in fake_time.COSTS.items():  # its network is tiny
-        monkeypatch.setitem(fake_time.COSTS, work, seconds / 30)
+        monkeypatch.setitem(fake_time.COSTS, work, seconds / 75)
     run = shutil.copytree(RELEASED / "format-1-interrupted", tmp_path / "run")
     shutil.copy(RELEASED / "synthetic-diagonals.npz", tmp_path)
     early = netwright.open_run(run)
