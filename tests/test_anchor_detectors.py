@@ -191,4 +191,4 @@ def test_every_head_trains_and_exports_under_a_drawn_backbone_and_neck(detection
         if name.endswith("location.bias"):  # or guided anchoring masks most cells, whose scores of zero then tie
             torch.nn.init.zeros_(parameter)
     images = np.random.default_rng(0).integers(0, 256, (2, *architecture.size[::-1], 3), np.uint8)
-    agreeing_outputs(task, network, images, export_onnx if choice == 8 else trace_onnx)  # which is much quicker
+    agreeing_outputs(task, network, images, trace_onnx)

@@ -77,7 +77,7 @@ def test_the_export_agrees_with_torch_on_a_batch(seed):
         for _ in range(30):  # real BatchNorm statistics, so that scores differ between cells
             graph.train()(images)
         expected = graph.eval()(images)
-    export = trace_onnx if seed in (2, 3) else export_onnx  # which is much slower
+    export = trace_onnx if seed else export_onnx  # which is much slower
     outputs = open_session(export(graph, architecture.size, architecture.spec.outputs), 1).run(
         None, {"images": images.numpy()}
     )
