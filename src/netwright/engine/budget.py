@@ -12,13 +12,13 @@ class Budget:
     def __init__(self, seconds: float, clock: Clock = time.monotonic) -> None:
         self.seconds, self._clock = seconds, clock
         self._start = self._since = self._clock()
-        self._spent: dict[str, float] = defaultdict(float, training=0.0, scoring=0.0)
+        self.spent: dict[str, float] = defaultdict(float, training=0.0, scoring=0.0)
         self._activity = "other"
 
     def carry_over(self, spent: Mapping[str, float]) -> None:
         """Add the time of a run before it was resumed."""
         for activity, seconds in spent.items():
-            self._spent[activity] += seconds
+            self.spent[activity] += seconds
             self._start -= seconds
 
     def now(self) -> float:
@@ -48,10 +48,10 @@ class Budget:
 
     def breakdown(self) -> dict[str, float]:
         self._switch(self._activity)
-        return {activity: round(seconds, 2) for activity, seconds in self._spent.items()}
+        return {activity: round(seconds, 2) for activity, seconds in self.spent.items()}
 
     def _switch(self, activity: str) -> str:
         before, now = self._activity, self._clock()
-        self._spent[before] += now - self._since
+        self.spent[before] += now - self._since
         self._activity, self._since = activity, now
         return before

@@ -23,16 +23,17 @@ class FrontCandidate:
     candidate: Candidate
     point: Point
     model: ExportedModel | Entry  # an entry is from the front that the run had before its budget grew
-    seconds: float = 0  # that exporting, scoring and timing it took
+    seconds: float = 0  # that scoring and timing it took, as they would take for its int8 version
 
 
 class Finalizer:
     def __init__(self, scheduler: Scheduler[Any], earlier: list[FrontCandidate]) -> None:
         self._space, self._evaluator, self._log = scheduler.space, scheduler.evaluator, scheduler.log
         self._limit, self._budget, self._policy = self._evaluator.limit, self._log.budget, self._log.weights.policy
-        self._seconds_each, self._int8, self._start = scheduler.export_seconds, scheduler.int8, self._budget.now()
+        self._seconds_each, self._start = scheduler.export_seconds, self._budget.now()
         self._earlier, self.exported = earlier, list[FrontCandidate]()
         self.attempts, self._lacked_memory = Attempts(self._log.store.folder), False
+        self._int8, self._quantised = scheduler.int8 and INT8 not in self.attempts, set[Candidate]()
 
     @property
     def front(self) -> list[FrontCandidate]:
@@ -45,10 +46,11 @@ class Finalizer:
         return [front[point] for point in sorted(front)]
 
     def run(self) -> None:
-        """Best first, while there is time. One whose export once ended the process is a last resort."""
+        """The best, the fastest, and the others while time lasts. One that once ended the process is a last resort."""
         log = self._log
         self._evaluator.meter.recalibrate()
-        self._queue = sorted(log.active, key=lambda each: -each.point.score)
+        ranked = sorted(log.active, key=lambda each: -each.point.score)
+        self._queue = list(dict.fromkeys(ranked[:1] + sorted(ranked, key=lambda each: each.latency_ms)[:1] + ranked))
         if fatal := [each for each in self._queue if each.architecture.digest in self.attempts]:
             self._queue.sort(key=lambda each: (each in fatal, each.latency_ms * (each in fatal)))
         self._seen = {each.architecture for each in self._queue}
@@ -61,13 +63,13 @@ class Finalizer:
                 log.record(candidate, "pruned", "the process ended during its export")
                 continue
             self._export(candidate)
+            if len(self.exported) == 1:  # the best model's int8 version is worth more than the last finalist
+                self._quantise()
             if not self._queue and not log.stop.is_set():
                 self._widen()
         if self._lacked_memory and not self.exported:
             raise MemoryError  # which saves none of these failures, so that the run can go on with more memory
-        if self._int8 and not log.stop.is_set() and INT8 not in self.attempts:
-            with self.attempts.at(INT8):
-                self._quantise()
+        self._quantise()
 
     @property
     def _remaining(self) -> float:
@@ -76,7 +78,7 @@ class Finalizer:
         return self._budget.remaining
 
     def _export(self, candidate: Candidate) -> None:
-        log, limit, start = self._log, self._limit, self._budget.now()
+        log, limit, start, exporting = self._log, self._limit, self._budget.now(), self._budget.spent["export"]
         try:
             with self.attempts.at(candidate.architecture.digest):
                 model = self._evaluator.export(candidate.architecture)
@@ -88,7 +90,7 @@ class Finalizer:
         if self.exported:  # the first model also pays for loading the exporter, and for choosing the post-processing
             self._seconds_each = self._budget.now() - start
         if model.latency_ms <= limit.ms:
-            self._keep(candidate, model, self._budget.now() - start)
+            self._keep(candidate, model, self._budget.now() - start - (self._budget.spent["export"] - exporting))
         else:
             smaller = self._space.shrink(candidate.architecture, limit.target / model.latency_ms)
             self._add(smaller, candidate.architecture, "shrunk to the latency limit")
@@ -120,17 +122,22 @@ class Finalizer:
         """The slowest model gains most. Once one gains nothing, the faster ones are not tried."""
         log = self._log
         for each in reversed(self.front):
-            if isinstance(each.model, Entry) or self._remaining < each.seconds:
+            if not self._int8 or log.stop.is_set():
+                return
+            if isinstance(each.model, Entry) or each.candidate in self._quantised or self._remaining < each.seconds:
                 continue
             architecture = each.candidate.architecture
             twin = log.open(architecture, architecture, quantised=True)
+            self._quantised |= {each.candidate, twin}
             log.record(twin, "started", f"trial {each.candidate.number} in int8")
             try:
-                twin.latency_ms, model = self._evaluator.quantise(architecture, each.model)
+                with self.attempts.at(INT8):
+                    twin.latency_ms, model = self._evaluator.quantise(architecture, each.model)
             except CandidateError as error:
                 log.record(twin, "failed", str(error))
                 continue
             if model is None:
                 log.record(twin, "pruned", "int8 is not faster here")
-                return
-            self._keep(twin, model)
+                self._int8 = False
+            else:
+                self._keep(twin, model)
