@@ -38,7 +38,7 @@ def main():
     parser.add_argument("--peer", type=Path, required=True)
     args = parser.parse_args()
     ours, theirs = (json.loads((each / "scores.json").read_text()) for each in (args.ours, args.peer))
-    ((peer_val, peer_test),) = theirs["models"].values()
+    (peer_val, peer_test), *_ = theirs["models"].values()
     model = next(each for each in netwright.open_run(args.ours / "run").models if each.score >= peer_val)
     samples = itertools.cycle(itertools.chain(*read_dataset(args.data).splits.values()))
     with tempfile.TemporaryDirectory() as scratch:

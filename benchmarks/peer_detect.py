@@ -19,11 +19,16 @@ from netwright.runtime.session import open_session, usable_cores
 DETECTIONS = 300
 
 
-def train(dataset, model, size, seconds, seed, folder):
-    """`model` is one of Ultralytics', or a backbone family to put under its neck and head."""
-    write_yolo(dataset, folder)
-    command = [Path(__file__).with_name("peer_yolo.py"), folder / "data.yaml", model, *size, seed, seconds]
-    run_measured(command, folder / "log")
+def train(dataset, entrant, size, folder):
+    """Its model is one of Ultralytics', or a backbone family to put under its neck and head. Returns the seconds that
+    its epochs took."""
+    write_yolo(dataset, folder, ("train", "val"))
+    command = [Path(__file__).with_name("peer_yolo.py"), folder / "data.yaml", entrant.model, *size, entrant.seed]
+    command += ["--epochs", entrant.epochs] if entrant.epochs else ["--seconds", entrant.seconds]
+    run_measured(
+        [*command, "--rate", entrant.rate, *["--weights", entrant.weights] * bool(entrant.weights)], folder / "log"
+    )
+    return float(np.genfromtxt(folder / "train/results.csv", delimiter=",", names=True, ndmin=1)["time"][-1])
 
 
 def graph_input(image, size):
@@ -39,8 +44,8 @@ def own_score(model, samples, classes):
     return coco_ap(samples, classes, ((each.boxes, each.scores, each.indices) for each in found))
 
 
-def write_yolo(dataset, folder):
-    for split in ("train", "val"):
+def write_yolo(dataset, folder, splits):
+    for split in splits:
         for kind in ("images", "labels"):
             (folder / kind / split).mkdir(parents=True)
         for i, sample in enumerate(dataset.splits[split]):
@@ -48,11 +53,8 @@ def write_yolo(dataset, folder):
             corners = sample.boxes / np.tile(sample.size, 2)
             rows = np.c_[sample.labels, (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]]
             np.savetxt(folder / "labels" / split / f"{i}.txt", rows[sample.roles == Role.OBJECT], "%g")
-    config = {
-        "path": str(folder.resolve()),
-        "train": "images/train",
-        "val": "images/val",
-        "names": list(dataset.classes),
+    config = {"path": str(folder.resolve()), "names": list(dataset.classes)} | {
+        each: f"images/{each}" for each in splits
     }
     (folder / "data.yaml").write_text(yaml.safe_dump(config))
 

@@ -15,11 +15,12 @@ from netwright.runtime.session import open_session, usable_cores
 from netwright.training.device import has_bfloat16, prepared
 
 
-def train(dataset, model, size, seconds, seed, folder):
-    """`model` is a decoder and a backbone family, such as unet_resnet18. AdamW at 2e-3 with cosine decay, batch 8,
+def train(dataset, entrant, size, folder):
+    """Its model is a decoder and a backbone family, such as unet_resnet18. AdamW at 2e-3 with cosine decay, batch 8,
     flips, and cross-entropy plus Dice."""
     import segmentation_models_pytorch as smp
 
+    model, seconds, seed = entrant.model, entrant.seconds, entrant.seed
     samples, rng = dataset.split("train"), np.random.default_rng(seed)
     images = torch.from_numpy(np.concatenate([graph_input(read_image(sample.path), size) for sample in samples]))
     masks = [Image.fromarray(sample.mask.read()).resize(size, Image.Resampling.NEAREST) for sample in samples]
@@ -43,6 +44,7 @@ def train(dataset, model, size, seconds, seed, folder):
             optimiser.step()
     network.eval().to(memory_format=torch.contiguous_format)
     (folder / "peer.onnx").write_bytes(export_module(network, images[:1], ["logits"]))
+    return seconds
 
 
 def graph_input(image, size):

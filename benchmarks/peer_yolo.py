@@ -67,12 +67,16 @@ def main():
     parser.add_argument("model")
     for name in ("width", "height", "seed"):
         parser.add_argument(name, type=int)
-    parser.add_argument("seconds", type=float)
+    parser.add_argument("--seconds", type=float)
+    parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--rate", type=float, default=1, help="times the learning rate that Ultralytics picks")
+    parser.add_argument("--weights", type=Path, help="Ultralytics' own .pt file, or tensors by name in .safetensors")
     args = parser.parse_args()
     folder = args.data.parent.resolve()
 
     import ultralytics.data.utils
     import ultralytics.nn.tasks
+    from safetensors.torch import load_file
     from ultralytics import YOLO, settings
 
     settings.update(sync=False)
@@ -83,8 +87,19 @@ def main():
         for network in (trainer.model, trainer.ema.ema):
             network.model[0].stages.load_state_dict(weights)
 
+    def load_matching_weights(trainer):
+        own = trainer.model.state_dict()
+        found = {key: each for key, each in load_file(args.weights).items() if key in own}
+        found = {key: each for key, each in found.items() if each.shape == own[key].shape}
+        for network in (trainer.model, trainer.ema.ema):
+            network.load_state_dict(found, strict=False)
+        print(f"Loaded {len(found)} of {len(own)} tensors from {args.weights.name}.")
+
+    whole = args.weights is not None and args.weights.suffix == ".pt"
     if args.model.startswith("yolo"):
-        model = YOLO(f"{args.model}.yaml")
+        model = YOLO(args.weights if whole else f"{args.model}.yaml")
+        if args.weights and not whole:
+            model.add_callback("on_train_start", load_matching_weights)
     else:
         ultralytics.nn.tasks.TorchVision = ImageNetBackbone
         (folder / "peer.yaml").write_text(yaml.safe_dump(layout(args.model)))
@@ -94,14 +109,20 @@ def main():
     model.train(
         data=args.data,
         imgsz=max(args.width, args.height),
-        time=args.seconds / 3600,
+        time=args.seconds and args.seconds / 3600,
+        epochs=args.epochs,
+        # Its own choice for AdamW. Left to itself it may pick MuSGD, which is ten times slower without bfloat16.
+        optimizer="AdamW",
+        lr0=args.rate * 0.01 / (4 + len(yaml.safe_load(args.data.read_text())["names"])),
+        momentum=0.9,
+        warmup_bias_lr=0.0,
         batch=8,
         nbs=8,
         cache="ram",
         channels_last=True,
         warmup_epochs=1,
         device="cpu",
-        pretrained=False,
+        pretrained=whole,
         plots=False,
         seed=args.seed,
         project=folder,

@@ -11,6 +11,7 @@ import pytest
 # These hold for the commands that tests start, too.
 os.environ["HF_HUB_OFFLINE"], os.environ["HF_HUB_CACHE"] = "1", f"{tempfile.gettempdir()}/netwright-tests-no-weights"
 os.environ["XDG_STATE_HOME"] = f"{tempfile.gettempdir()}/netwright-tests-state"
+SLOW = "test_workers", "test_resume", "test_anchor_detectors", "test_whole", "test_segment", "test_sm_nas"
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 if len(CORES) > 1 and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
     # Threads that compete for a core slow each other down many times over, so each worker keeps to its own.
@@ -32,10 +33,11 @@ from netwright.engine.schedulers.base import Scheduler
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a search go to one worker."""
+    """Tests that share a search go to one worker. Slow files come first, so that the workers end together."""
     import torch
 
     gc.freeze()
+    items.sort(key=lambda item: "searched" not in item.fixturenames and item.path.stem not in SLOW)
     for item in items:
         item.add_marker(pytest.mark.xdist_group("searched" if "searched" in item.fixturenames else item.path.stem))
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():

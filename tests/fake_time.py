@@ -1,16 +1,10 @@
-"""A clock that moves only by fixed amounts of work, so that a budget is a number of steps and nothing waits.
-
-Run as a script, it is the `netwright` command on that clock, in a hurry.
-"""
+"""A clock that moves only by fixed amounts of work, so that a budget is a number of steps and nothing waits."""
 
 import math
 import time
 import timeit
 
-import pytest
-
 from netwright.api import searching
-from netwright.cli.main import main
 from netwright.core.recipe import Recipe
 from netwright.deploy.export import trace_onnx
 from netwright.deploy.timing import LatencyMeter
@@ -66,9 +60,3 @@ def hurry(patch):
     patch.setitem(COSTS, (Bilevel, "step"), 1.2)
     patch.setitem(COSTS, STEP, 0.25)
     patch.setattr(Recipe, "for_budget", lambda *_, **__: Recipe(batch_size=2, least_crop=64))
-
-
-if __name__ == "__main__":
-    install(patch := pytest.MonkeyPatch())
-    hurry(patch)
-    main()

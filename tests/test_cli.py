@@ -1,10 +1,7 @@
 import json
 import shlex
 import shutil
-import subprocess
-import sys
 
-import fake_time
 import pytest
 from commands import cli, refusal
 from PIL import Image
@@ -22,10 +19,9 @@ def snapshot(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def test_demo_prints_commands_that_work(tmp_path):
+def test_demo_prints_commands_that_work(tmp_path, hurried):
     save(tmp_path / "p.yaml", "finalists: 1\nmax_rounds: 0\nint8_share: 0\n")
-    command = sys.executable, fake_time.__file__, "demo", "--no-pretrained", "--budget", "12s", "--policy", "p.yaml"
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
+    done = cli("demo", "--no-pretrained", "--budget", "12s", "--policy", "p.yaml", cwd=tmp_path)
     assert "promoted" in done.stderr
     assert "\x1b" not in done.stderr
     assert netwright.open_run(tmp_path / "runs/demo").recommended.name in done.stdout

@@ -18,10 +18,10 @@ def test_a_run_trains_logs_saves_and_resumes_with_overrides(tmp_path):
     save(recipe := tmp_path / "recipe.yaml", "learning_rate: 1e-2\nbatch_size: 6\n")
     save(policy := tmp_path / "policy.yaml", "batch_norm_batches: [2, 3]\n")
     arch = write_tiny_classifier(tmp_path / "a.json")
-    cli("train", data, "--arch", arch, "--budget", 30, "--out", run, "--recipe", recipe, "--policy", policy)
+    cli("train", data, "--arch", arch, "--budget", 20, "--out", run, "--recipe", recipe, "--policy", policy)
     (first,) = netwright.open_run(run).trials
     recipe.unlink()
-    (trial,) = netwright.resume(run, budget=60).trials
+    (trial,) = netwright.resume(run, budget=40).trials
     assert (Store(run).fact("recipe")["batch_size"], Store(run).fact("policy")["batch_norm_batches"]) == (6, [2, 3])
     for curve in (first.curve, trial.curve[len(first.curve) :]):
         assert 0.004 < max(point.learning_rate for point in curve) <= 0.01

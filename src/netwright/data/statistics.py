@@ -48,7 +48,7 @@ def _of_boxes(samples: Sequence[Sample]) -> _Sizes:
     sides = np.concatenate([(s.boxes[:, 2:] - s.boxes[:, :2])[s.roles == Role.OBJECT] / max(s.size) for s in samples])
     weights = 1 / np.maximum(np.bincount(labels), 10)[labels]  # a class with a stray box or two counts for less
     small, large = np.quantile(np.sqrt(sides.prod(1)), [0.15, 0.9], weights=weights, method="inverted_cdf")
-    return small, large, np.quantile(sides.max(1), 0.98, weights=weights, method="inverted_cdf"), ()
+    return small, large, float(np.quantile(sides.max(1), 0.98, weights=weights, method="inverted_cdf")), ()
 
 
 def _of_masks(samples: Sequence[Sample]) -> _Sizes:

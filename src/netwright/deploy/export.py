@@ -77,7 +77,8 @@ def _exported(
         return opset18.Mod(whole, divisor)
 
     def at_most(size: Any, bound: Any) -> Any:  # the exporter's own checks of sizes can have bounds beyond int64
-        return opset18.LessOrEqual(size, min(bound, sys.maxsize) if isinstance(bound, int) else bound)
+        bound = min(bound, sys.maxsize) if isinstance(bound, int) else bound
+        return opset18.LessOrEqual(size, bound)
 
     shapes = tuple({0: axis} for _ in inputs)
     program = torch.onnx.export(

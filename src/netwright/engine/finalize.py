@@ -1,5 +1,6 @@
 """Exports, scores and times the finalists, and finds the front among them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,7 +57,7 @@ class Finalizer:
         self._seen = {each.architecture for each in self._queue}
         while self._queue:
             candidate = self._queue.pop(0)
-            if self.exported and self._remaining + 0.02 * self._budget.seconds < self._seconds_each:
+            if self.exported and self._remaining + 0.02 * self._budget.seconds < self._seconds(candidate):
                 log.record(candidate, "pruned", "the budget ended before its export")
                 continue
             if self.exported and candidate in fatal:
@@ -77,8 +78,14 @@ class Finalizer:
             return self._start + _STOPPING_SECONDS - self._budget.now() - 0.02 * self._budget.seconds
         return self._budget.remaining
 
+    def _seconds(self, candidate: Candidate) -> float:
+        """That a model would take. Exporting takes about as long for each, and scoring is quicker for a faster one."""
+        latest = self.exported[-1]
+        scoring = latest.seconds * math.sqrt(candidate.latency_ms / latest.point.cost or 1)
+        return min(self._seconds_each, self._exporting + scoring)
+
     def _export(self, candidate: Candidate) -> None:
-        log, limit, start, exporting = self._log, self._limit, self._budget.now(), self._budget.spent["export"]
+        log, limit, start, before = self._log, self._limit, self._budget.now(), self._budget.spent["export"]
         try:
             with self.attempts.at(candidate.architecture.digest):
                 model = self._evaluator.export(candidate.architecture)
@@ -86,18 +93,18 @@ class Finalizer:
             self._lacked_memory |= error.out_of_memory
             log.record(candidate, "failed", str(error))
             return
-        candidate.latency_ms = model.latency_ms
+        candidate.latency_ms, self._exporting = model.latency_ms, self._budget.spent["export"] - before
         if self.exported:  # the first model also pays for loading the exporter, and for choosing the post-processing
             self._seconds_each = self._budget.now() - start
         if model.latency_ms <= limit.ms:
-            self._keep(candidate, model, self._budget.now() - start - (self._budget.spent["export"] - exporting))
+            self._keep(candidate, model, self._budget.now() - start - self._exporting)
         else:
             smaller = self._space.shrink(candidate.architecture, limit.target / model.latency_ms)
             self._add(smaller, candidate.architecture, "shrunk to the latency limit")
             reason = f"its file is over the latency limit of {limit.ms:g} ms"
             log.record(candidate, "pruned", reason, final_score=model.assessment.fitness)
 
-    def _keep(self, candidate: Candidate, model: ExportedModel, seconds: float = 0) -> None:
+    def _keep(self, candidate: Candidate, model: ExportedModel, seconds: float) -> None:
         self.exported.append(
             FrontCandidate(candidate, Point(model.latency_ms, model.assessment.fitness), model, seconds)
         )
@@ -140,4 +147,4 @@ class Finalizer:
                 log.record(twin, "pruned", "int8 is not faster here")
                 self._int8 = False
             else:
-                self._keep(twin, model)
+                self._keep(twin, model, each.seconds)

@@ -39,7 +39,7 @@ class Bilevel:
         shape, view, prices, choice_rate, batch_size = relaxation
         self._task, self._device, self._times, self._prices = task, device, times, prices
         self._rng = np.random.default_rng(seed)
-        order = [samples[i] for i in self._rng.permutation(len(samples))]
+        order = [samples[i] for i in self._rng.permutation(len(samples)).tolist()]
         self.halves = order[::2], order[1::2] or order
         self._batches = [shuffled(half, batch_size, self._rng) for half in self.halves]
         with seeded(seed):

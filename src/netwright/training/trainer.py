@@ -203,6 +203,6 @@ class Trainer:
 
 def shuffled(samples: Sequence[Sample], batch_size: int, rng: np.random.Generator) -> Iterator[list[Sample]]:
     """Batches without end, epoch after epoch."""
-    order = (samples[i] for _ in itertools.count() for i in rng.permutation(len(samples)))
+    order = (samples[i] for _ in itertools.count() for i in rng.permutation(len(samples)).tolist())
     while True:
         yield list(itertools.islice(order, batch_size))

@@ -105,7 +105,7 @@ class Scores:
         """The threshold that counts best, among those with nearly the highest F1 at IoU 0.5."""
         scores, *_, hits, ignored = self._matches
         kept = [(scores >= threshold) & ~ignored[:, 0] for threshold in _THRESHOLDS]
-        f1 = np.array([2 * hits[rows, 0].sum() / max(1, rows.sum() + self._truth.objects.sum()) for rows in kept])
+        f1 = np.array([2 * hits[rows, 0].sum() / (rows.sum() + self._truth.objects.sum() or 1) for rows in kept])
         return self.counting_threshold(f1 >= _GOOD_F1 * f1.max())
 
     def _curve(self, label: int) -> tuple[list[float], NDArray[np.float64]]:

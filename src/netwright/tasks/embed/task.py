@@ -80,7 +80,7 @@ class EmbeddingValidator(ImageLevelValidator):
         for worst, i in chosen(np.where(right, -cosines, 2 + cosines)):
             remark = f"its nearest image is {'right' if right[i] else 'wrong'}, at a cosine of {cosines[i]:.2f}"
             name = self.task.dataset.classes[labels[nearest[i]]]
-            cases.append(Case(worst, self.samples[queries[i]], name, remark, self.samples[nearest[i]]))
+            cases.append(Case(worst, self.samples[int(queries[i])], name, remark, self.samples[int(nearest[i])]))
         return Assessment(
             self._fitness(embeddings),
             Matching(
