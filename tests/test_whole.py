@@ -85,7 +85,8 @@ def test_the_documented_gallery(embedded, tmp_path, monkeypatch):
 @pytest.mark.parametrize("size", [5, 50, 500])
 def test_few_strangers_get_a_name_whatever_the_gallery_s_size(embedded, size):
     rng, model = np.random.default_rng(0), netwright.load(embedded[1].path)
-    patterns = (rng.permutation(1 << 16)[: size + 300, None] >> np.arange(16) & 1).reshape(-1, 4, 4)
+    codes = rng.permutation(1 << 11)[: size + 300, None]  # more alike than the validation identities
+    patterns = (codes >> np.arange(16) & 1).reshape(-1, 4, 4)
     gallery = netwright.Gallery(model, {str(i): [pattern_image(each, rng)] for i, each in enumerate(patterns[:size])})
     answers = [found.identity for found in gallery.stream(pattern_image(each, rng) for each in patterns)]
     assert np.mean([each != "unknown" for each in answers[size:]]) <= 0.05
