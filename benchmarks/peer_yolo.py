@@ -133,4 +133,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    from netwright.training.device import prepared
+
+    with prepared(CORES):  # the settings of the memory allocator that Netwright trains with
+        main()

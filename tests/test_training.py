@@ -21,6 +21,7 @@ from netwright.spaces.edits import cut_backbone
 from netwright.tasks.detect.task import DetectionTask
 from netwright.training import trainer as training
 from netwright.training.device import using_threads
+from netwright.training.muon import orthogonalised
 from netwright.training.schedule import LRSchedule
 from netwright.training.sharing import SharedWeights
 
@@ -72,6 +73,42 @@ def test_shared_steps_equal_the_formula_of_qhadam(wider_exists):
             change = (0.7 * m / (1 - 0.9**step) + 0.3 * g) / ((v / (1 - 0.99**step)).sqrt() + 1e-8)
             p.data -= 1e-3 * (change + 0.02 * (p.ndim > 1) * p.data)
     torch.testing.assert_close(dict(network.named_parameters()), dict(reference.named_parameters()), atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(16, 24, 3, 3), (96, 16, 1, 1), (32, 32, 1, 1)])
+@pytest.mark.parametrize("size", [1e-20, 1, 1e20])
+def test_a_muon_step_equals_its_polynomial_on_the_singular_values(shape, size):
+    torch.manual_seed(0)
+    direction = torch.randn(shape) * torch.logspace(0, -1, shape[0])[:, None, None, None]
+    left, values, right = torch.linalg.svd(direction.double().flatten(1), full_matrices=False)
+    values = values / values.norm(4)
+    for _ in range(4):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    expected = 0.2 * max(direction.flatten(1).shape) ** 0.5 * (left * values) @ right
+    step = orthogonalised(size * direction)
+    torch.testing.assert_close(step.flatten(1), expected.float(), atol=2e-3, rtol=0)
+    assert 0.6 < values.median() < 1.2
+    assert not orthogonalised(0 * direction).any()
+
+
+@pytest.mark.parametrize("wider_exists", [False, True])
+def test_muon_trains_the_hidden_convolutions_and_adamw_the_rest(wider_exists):
+    def train(muon):
+        weights, network = SharedWeights(), Builder(2).build(SMALL).to(memory_format=torch.channels_last)
+        for each in [Builder(2).build(WIDE)] * wider_exists + [network]:
+            weights.adopt(each)
+        optimiser = weights.optimiser(network, Recipe(muon=muon, weight_decay=0))
+        before, x = copy.deepcopy(network), torch.randn(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+        gradients = optimiser.gradients(sum(out.square().mean() for out in network.train()(x)))
+        optimiser.update(gradients, 1e-2, optimiser.directions(gradients))
+        sum(out.square().mean() for out in before.train()(x)).backward()
+        return dict(before.named_parameters()), dict(network.named_parameters())
+
+    (before, after), (_, plain) = train(True), train(False)
+    hidden = {name for name, each in after.items() if each.ndim == 4 and each.shape[1] > 3 and "head" not in name}
+    for name, each in after.items():
+        expected = before[name] - 1e-2 * orthogonalised(before[name].grad) if name in hidden else plain[name]
+        torch.testing.assert_close(each, expected, atol=1e-4, rtol=0)
 
 
 def test_a_larger_child_starts_as_its_parent_and_trains_it():

@@ -27,12 +27,14 @@ class Recipe(Value):
     frozen_start: bool = False
     warm_up: Share = 0.03
     decay: Share = 0.7
+    muon: bool = False
     betas: tuple[_Beta, _Beta] = (0.9, 0.99)
     weight_decay: NonNegativeFloat = 0.02
     ema_span: NonNegativeFloat = 0.1
     loss_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     least_crop: int = Field(default=128, ge=32)
     most_crop: int = Field(default=224, ge=32)
+    crop_margin: PositiveFloat = 1.5
     scale: NonNegativeFloat = 0.25
     stretch: NonNegativeFloat = 0.1
     warp: NonNegativeFloat = 1.0
@@ -46,6 +48,7 @@ class Recipe(Value):
             learning_rate=4e-3 / (1 + doublings(step_budget)),
             backbone_rate=0.4 if pretrained else 1.0,
             frozen_start=pretrained and step_budget < 10_000,
+            muon=head not in ("retina", "rcnn"),
             least_crop=128 + 64 * min(doublings(step_budget), 6),
             most_crop=224 + 64 * min(doublings(step_budget), 6),
         )

@@ -81,8 +81,8 @@ class Finalizer:
     def _seconds(self, candidate: Candidate) -> float:
         """That a model would take. Exporting takes about as long for each, and scoring is quicker for a faster one."""
         latest = self.exported[-1]
-        scoring = latest.seconds * math.sqrt(candidate.latency_ms / latest.point.cost or 1)
-        return min(self._seconds_each, self._exporting + scoring)
+        factor = math.sqrt(candidate.latency_ms / latest.point.cost or 1)
+        return min(self._seconds_each * max(1, factor), self._exporting + factor * latest.seconds)
 
     def _export(self, candidate: Candidate) -> None:
         log, limit, start, before = self._log, self._limit, self._budget.now(), self._budget.spent["export"]

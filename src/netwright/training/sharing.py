@@ -7,6 +7,7 @@ columns, where it is narrower. The optimiser's state and the weight average are 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from netwright.core.recipe import DEFAULT_RECIPE, Recipe
 from netwright.nets.decoupled import DecoupledConv2d
 from netwright.nets.network import IDENTITIES
 from netwright.nets.remap import overlay
+from netwright.training import muon
 
 _EPSILON = 1e-8
 _FRESH = 0.3  # the latest gradient's own share of a step, beside the momentum's
@@ -38,6 +40,13 @@ class _Slot:
     @property
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         return self.weight, self.average, self.first_moment, self.second_moment
+
+
+class _Group(NamedTuple):
+    rate: float
+    decay: float
+    dense: bool  # whether the views have no gaps, which the fused kernel needs
+    muon: bool
 
 
 class SharedWeights:
@@ -96,17 +105,18 @@ class SharedWeights:
     def optimiser(self, network: nn.Module, recipe: Recipe = DEFAULT_RECIPE) -> Optimiser:
         """Bind `network` for training. It is valid until the next `adopt`. A part's `lr_scale` scales its rate."""
         self.bind(network, averaged=False)
-        groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]] = {}
+        groups: dict[_Group, list[tuple[nn.Parameter, _Slot]]] = {}
         for name, parameter, slot in self._views(network):
             if parameter.requires_grad:
                 part = name.partition(".")[0]
                 rate = getattr(
                     network.get_submodule(part), "lr_scale", recipe.backbone_rate if part == "backbone" else 1.0
                 )
-                decoupled = isinstance(network.get_submodule(name.rpartition(".")[0]), DecoupledConv2d)
-                decay = recipe.weight_decay if parameter.ndim > 1 and not decoupled else 0.0
-                dense = slot.weight.shape[1:] == self._slots[name].weight.shape[1:]  # the fused kernel needs that
-                groups.setdefault((rate, decay, dense), []).append((parameter, slot))
+                layer = network.get_submodule(name.rpartition(".")[0])
+                decay = recipe.weight_decay if parameter.ndim > 1 and not isinstance(layer, DecoupledConv2d) else 0.0
+                dense = slot.weight.shape[1:] == self._slots[name].weight.shape[1:]
+                group = _Group(rate, decay, dense, recipe.muon and muon.suits(layer))
+                groups.setdefault(group, []).append((parameter, slot))
         return Optimiser(groups, recipe)
 
     def _views(self, network: nn.Module) -> Iterator[tuple[str, nn.Parameter, _Slot]]:
@@ -119,18 +129,17 @@ def _layout(shape: torch.Size) -> torch.memory_format:
 
 
 class Optimiser:
-    """AdamW and weight averaging on one network's part of the shared weights.
+    """AdamW, Muon and weight averaging on one network's part of the shared weights.
 
     Steps are quasi-hyperbolic (arXiv 1810.06801). That keeps the weights two or three steps ahead of plain momentum's,
     which makes up for gradients that are one update old.
     """
 
-    def __init__(
-        self, groups: dict[tuple[float, float, bool], list[tuple[nn.Parameter, _Slot]]], recipe: Recipe
-    ) -> None:
+    def __init__(self, groups: dict[_Group, list[tuple[nn.Parameter, _Slot]]], recipe: Recipe) -> None:
         self._groups, self._recipe = groups, recipe
         self._parameters = [parameter for group in groups.values() for parameter, _ in group]
         self._slots = [slot for group in groups.values() for _, slot in group]
+        self._by_muon = [key.muon for key, group in groups.items() for _ in group]
 
     def gradients(self, loss: Tensor) -> list[Tensor] | None:
         """In their parameters' layout, which the fused kernel needs; None if one is not finite. A cell may leave a
@@ -140,32 +149,49 @@ class Optimiser:
         return laid_out if nn.utils.get_total_norm(laid_out).isfinite() else None
 
     @torch.no_grad()
-    def update(self, gradients: Sequence[Tensor], learning_rate: float) -> None:
-        remaining = iter(gradients)
-        for (rate, decay, dense), group in self._groups.items():
+    def directions(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        """The steps of the layers that Muon trains. They take a while and change nothing, so they need no lock."""
+        fresh = 1 - (1 - _FRESH) * self._recipe.betas[0]
+        pairs = itertools.compress(zip(self._slots, gradients, strict=True), self._by_muon)
+        return [muon.orthogonalised(slot.first_moment.lerp(gradient, fresh)) for slot, gradient in pairs]
+
+    @torch.no_grad()
+    def update(self, gradients: Sequence[Tensor], learning_rate: float, directions: Sequence[Tensor] = ()) -> None:
+        remaining, steps = iter(gradients), iter(directions)
+        for key, group in self._groups.items():
             slots, latest = [slot for _, slot in group], list(itertools.islice(remaining, len(group)))
-            weights = [slot.weight for slot in slots]
-            adamw(
-                weights,
-                latest,
-                [slot.first_moment for slot in slots],
-                [slot.second_moment for slot in slots],
-                [],
-                [slot.steps for slot in slots],
-                foreach=False,
-                fused=dense,
-                capturable=slots[0].steps.is_cuda,  # or it would wait for the GPU at each tensor
-                amsgrad=False,
-                beta1=self._recipe.betas[0],
-                beta2=self._recipe.betas[1],
-                lr=learning_rate * rate * (1 - _FRESH),
-                weight_decay=decay / (1 - _FRESH),
-                eps=_EPSILON,
-                maximize=False,
-            )
-            spreads = torch._foreach_sqrt([slot.second_moment for slot in slots])
-            unbiased = (1 - self._recipe.betas[1] ** torch.stack([slot.steps for slot in slots]).double()).sqrt()
-            torch._foreach_add_(spreads, (_EPSILON * unbiased).tolist())
-            torch._foreach_addcdiv_(weights, latest, spreads, (-learning_rate * rate * _FRESH * unbiased).tolist())
+            rate, weights = learning_rate * key.rate, [slot.weight for slot in slots]
+            if key.muon:
+                torch._foreach_lerp_([slot.first_moment for slot in slots], latest, 1 - self._recipe.betas[0])
+                torch._foreach_add_([slot.steps for slot in slots], 1)
+                torch._foreach_mul_(weights, 1 - rate * key.decay)
+                torch._foreach_add_(weights, list(itertools.islice(steps, len(group))), alpha=-rate)
+            else:
+                self._adamw(key, slots, latest, rate)
         rates = (1 / (1 + self._recipe.ema_span * torch.stack([slot.steps for slot in self._slots]))).tolist()
         torch._foreach_lerp_([slot.average for slot in self._slots], [slot.weight for slot in self._slots], rates)
+
+    def _adamw(self, group: _Group, slots: list[_Slot], gradients: list[Tensor], rate: float) -> None:
+        weights = [slot.weight for slot in slots]
+        adamw(
+            weights,
+            gradients,
+            [slot.first_moment for slot in slots],
+            [slot.second_moment for slot in slots],
+            [],
+            [slot.steps for slot in slots],
+            foreach=False,
+            fused=group.dense,
+            capturable=slots[0].steps.is_cuda,  # or it would wait for the GPU at each tensor
+            amsgrad=False,
+            beta1=self._recipe.betas[0],
+            beta2=self._recipe.betas[1],
+            lr=rate * (1 - _FRESH),
+            weight_decay=group.decay / (1 - _FRESH),
+            eps=_EPSILON,
+            maximize=False,
+        )
+        spreads = torch._foreach_sqrt([slot.second_moment for slot in slots])
+        unbiased = (1 - self._recipe.betas[1] ** torch.stack([slot.steps for slot in slots]).double()).sqrt()
+        torch._foreach_add_(spreads, (_EPSILON * unbiased).tolist())
+        torch._foreach_addcdiv_(weights, gradients, spreads, (-rate * _FRESH * unbiased).tolist())

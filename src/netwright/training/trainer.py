@@ -160,6 +160,7 @@ class Trainer:
             lock.release()
             try:
                 gradients, losses = self._gradients(learner, optimiser, progress, *batch)
+                directions = optimiser.directions(gradients) if gradients else []
             finally:
                 lock.acquire()
         except (RuntimeError, MemoryError) as error:
@@ -173,7 +174,7 @@ class Trainer:
         learner.steps += 1
         learner.bad_steps = 0 if gradients else learner.bad_steps + 1
         if gradients:
-            optimiser.update(gradients, rate)
+            optimiser.update(gradients, rate, directions)
             learner.recent.append((rate, losses))
         elif learner.bad_steps >= _MOST_BAD_STEPS:
             learner.failure = f"training diverged: {_MOST_BAD_STEPS} gradients in a row were not finite"
