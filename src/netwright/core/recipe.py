@@ -34,7 +34,6 @@ class Recipe(Value):
     loss_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     least_crop: int = Field(default=128, ge=32)
     most_crop: int = Field(default=224, ge=32)
-    crop_margin: PositiveFloat = 1.5
     scale: NonNegativeFloat = 0.25
     stretch: NonNegativeFloat = 0.1
     warp: NonNegativeFloat = 1.0

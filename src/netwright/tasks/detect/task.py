@@ -36,7 +36,7 @@ class DetectionTask(Task):
     def crop(self, architecture: Architecture) -> Size:
         """It only needs to hold the largest objects with some surroundings. Small crops mean more steps."""
         longest = self.statistics.longest * architecture.side(self.statistics.image_side)
-        return crop_size(max(self.recipe.least_crop, self.recipe.crop_margin * longest), architecture)
+        return crop_size(max(self.recipe.least_crop, 1.5 * longest), architecture)
 
     def batch(
         self, samples: Sequence[Sample], architecture: Architecture, augmenter: Augmenter
