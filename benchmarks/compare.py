@@ -1,10 +1,10 @@
-"""Runs Netwright, its controls and its peers on one set of boxes or masks, one after another, and compares them.
+"""Runs Netwright, its controls and its peers on one data set, one after another, and compares them.
 
     python benchmarks/compare.py DATA --out DIR --weights DIR yolov5n@416:50e:0 search:25%:0,1 fixed:5m:0
 
 Each entrant is WHAT:BUDGET:SEEDS. `search` has default settings, `random` adds --strategy random, and `fixed` is
 `netwright train --arch mobilenetv4`. A peer is MODEL@SIDE, or MODEL@SIDExRATE for a multiple of its learning rate:
-see peer_detect.py and peer_segment.py. It starts from the file of its name in --weights, if there is one. A budget is a
+see the peer_*.py files. It starts from the file of its name in --weights, if there is one. A budget is a
 time, a YOLO's epochs (50e), or a share of the best peer's training time (25%). All are scored from their ONNX files,
 and timed in turns. What already lies in --out is not run again, and takes part in the comparison.
 """
@@ -18,12 +18,12 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+import peer_classify
 import peer_detect
 import peer_segment
 from harness import latencies, letterbox, run_measured
 
 import netwright
-from netwright.core.images import read_image
 from netwright.core.pareto import Point, hypervolume
 from netwright.core.units import parse_duration
 from netwright.data.reading import read_dataset
@@ -31,7 +31,7 @@ from netwright.data.statistics import Statistics
 from netwright.deploy.precision import CALIBRATION_INPUTS, to_int8
 
 OURS = {"search": ["search"], "random": ["search", "--strategy", "random"], "fixed": ["train", "--arch", "mobilenetv4"]}
-PEERS = {"detect": peer_detect, "segment": peer_segment}
+PEERS = {"detect": peer_detect, "segment": peer_segment, "classify": peer_classify}
 
 
 class Row(NamedTuple):
@@ -45,6 +45,8 @@ class Row(NamedTuple):
 
 
 def peer_size(dataset, side):
+    if dataset.spec.labels == "image":
+        return side, side
     aspect = Statistics.of(dataset.split("train")).aspect
     return tuple(32 * math.ceil(side * min(1, ratio) / 32) for ratio in (aspect, 1 / aspect))
 
@@ -110,21 +112,23 @@ def run_peer(dataset, entrant, folder):
     peers, size = PEERS[dataset.task], peer_size(dataset, entrant.side)
     seconds, samples = peers.train(dataset, entrant, size, folder), dataset.split("train")
     some = samples[:: max(1, len(samples) // CALIBRATION_INPUTS)]
-    inputs = (peers.graph_input(read_image(each.path), size) for each in some)
-    (folder / "peer-int8.onnx").write_bytes(to_int8((folder / "peer.onnx").read_bytes(), inputs))
+    inputs = (peers.graph_input(each.read(None), size) for each in some)
+    suffixes = [""] if entrant.model == "dinov2" else ["", "-int8"]
+    if "-int8" in suffixes:
+        (folder / "peer-int8.onnx").write_bytes(to_int8((folder / "peer.onnx").read_bytes(), inputs))
     models = {
         entrant.what + suffix: [
             peers.peer_score(folder / f"peer{suffix}.onnx", size, dataset.split(name), dataset.classes)
             for name in ("val", "test")
         ]
-        for suffix in ("", "-int8")
+        for suffix in suffixes
     }
     return {"size": size, "seconds": seconds, "models": models}
 
 
 def timed(dataset, out):
     """For each entrant and budget, the rows of each seed."""
-    images, jobs, found = [read_image(sample.path) for sample in dataset.split("val")[:10]], [], []
+    images, jobs, found = [sample.read(None) for sample in dataset.split("val")[:10]], [], []
     for path in sorted(out.glob("*/scores.json")):
         result = json.loads(path.read_text())
         for name, scores in result["models"].items():
@@ -154,7 +158,11 @@ def report(entrants):
         for seed, rows in seeds.items():
             print(f"{what}, {budget}, seed {seed}", *(f"  {row}" for row in rows), sep="\n")
     peers = [
-        row for (what, _), seeds in entrants.items() if what not in OURS for rows in seeds.values() for row in rows
+        row
+        for (what, _), seeds in entrants.items()
+        if what not in OURS and not what.startswith("dinov2")
+        for rows in seeds.values()
+        for row in rows
     ]
     if not peers:
         return
@@ -168,6 +176,7 @@ def report(entrants):
             print(f"{what}, {budget}, median of {len(seeds)} seed(s): hypervolume {area:.3f}")
             for name, share in (
                 ("most accurate", 0),
+                ("no slower", 1),
                 ("within half", 2),
                 ("within a fifth", 5),
                 ("within a tenth", 10),

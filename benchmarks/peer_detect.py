@@ -53,9 +53,7 @@ def write_yolo(dataset, folder, splits):
             corners = sample.boxes / np.tile(sample.size, 2)
             rows = np.c_[sample.labels, (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]]
             np.savetxt(folder / "labels" / split / f"{i}.txt", rows[sample.roles == Role.OBJECT], "%g")
-    config = {"path": str(folder.resolve()), "names": list(dataset.classes)} | {
-        each: f"images/{each}" for each in splits
-    }
+    config = {"names": list(dataset.classes)} | {each: f"images/{each}" for each in splits}
     (folder / "data.yaml").write_text(yaml.safe_dump(config))
 
 

@@ -113,5 +113,5 @@ def test_the_cache_decodes_once_and_spills_past_its_memory(tmp_path, monkeypatch
             assert max(pixels.shape) == 50
             assert np.array_equal(pixels, read_image(sample.path, max_side=50))
     assert len(reads) == len(samples)
-    assert 0 < sum(pixels.nbytes for pixels in images._held.values()) <= 12_000
+    assert 0 < sum(pixels.nbytes for pixels in images.arrays._held.values()) <= 12_000
     images.close()

@@ -111,8 +111,8 @@ def test_training_on_large_images_with_small_objects(tmp_path):
 def test_the_cache_gives_the_same_pixels_from_memory_disk_and_neither(shelves):
     samples = read_dataset(shelves).split("val")[:5]
     cache = ImageCache(200, None, folder=None, threads=1, memory=170_000)
-    cache._free_disk = 170_000
+    cache.arrays._free_disk = 170_000
     first, second = cache.get(samples), cache.get(samples)
-    assert (len(cache._held), len(cache._spilled)) == (2, 2)
+    assert (len(cache.arrays._held), len(cache.arrays._spilled)) == (2, 2)
     np.testing.assert_array_equal(first, second)
     cache.close()

@@ -92,7 +92,9 @@ def resolve_architecture(arch: str | os.PathLike[str]) -> Architecture:
         architecture = Card.read(model / CARD).architecture
     else:
         architecture = Architecture.read(path)
-    if architecture.backbone.kind == "timm":
+    if architecture.foundation and architecture.foundation.beside:
+        choose(f"{arch}: backbone.beside.family", architecture.foundation.beside.family, FAMILIES)
+    elif architecture.backbone.kind == "timm":
         choose(f"{arch}: backbone.family", architecture.backbone.family, FAMILIES)
     elif architecture.backbone.kind == "coded" and architecture.backbone.source:
         block = architecture.backbone.parsed.block

@@ -23,6 +23,7 @@ from netwright.data.identities import identities
 from netwright.data.known import Known
 from netwright.data.provenance import Provenance
 from netwright.data.synthetic import write_shelves
+from netwright.data.unlabelled import with_unlabelled
 from netwright.engine.budget import Budget
 from netwright.engine.progress import Progress, ProgressCallback
 from netwright.engine.request import RunRequest
@@ -79,6 +80,8 @@ def _read(request: RunRequest, data: Path, store: Store) -> Dataset:
     dataset = before.restored(dataset) if before else dataset
     _require_trainable(dataset)
     request.require(dataset)
+    if folder := request["unlabelled"]:
+        dataset = with_unlabelled(dataset, Path(folder), required=before is None)
     store.set_facts(request=request.saved())
     if store.fact("provenance") is None:
         fingerprint = before or Fingerprint.of(dataset)
@@ -134,6 +137,7 @@ def _require_trainable(dataset: Dataset) -> None:
 def _account(dataset: Dataset) -> list[str]:
     """What was read, and the first note of each kind."""
     splits = ", ".join(f"{len(samples)} {name}" for name, samples in dataset.splits.items())
+    splits += f", {len(dataset.unlabelled)} unlabelled" * bool(dataset.unlabelled)
     counts, firsts = Counter(note.kind for note in dataset.notes), {note.kind: note for note in reversed(dataset.notes)}
     return [f"read {dataset.format} data: {splits} images; {len(dataset.classes)} class(es)"] + [
         f"{firsts[kind].file}: {firsts[kind].message}"

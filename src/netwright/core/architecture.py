@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from netwright.core import spine
 from netwright.core.files import Value
+from netwright.core.foundation import FoundationBackbone
 from netwright.core.image_level import ClassHead, DirectNeck, EmbedHead, PlainBackbone
 from netwright.core.images import Pixels, Size, cropped, stretched
 from netwright.core.operator import Operator
@@ -38,6 +39,7 @@ MIN_IMAGE_LEVEL_SIDE = 8  # for classifiers and embedders
 _Side = Annotated[int, Field(ge=MIN_IMAGE_LEVEL_SIDE, le=MAX_SIDE)]
 UNFUSED = ("spine", "endpoints")  # necks whose finest level does not hold what the others have seen
 LevelledNeck = PyramidNeck | FpnNeck | NoNeck | AsppNeck | SpineNeck | EndpointNeck
+AnyBackbone = TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone | PlainBackbone | FoundationBackbone
 _BY_KIND: Any = Field(discriminator="kind")
 
 
@@ -58,9 +60,7 @@ class Architecture(Value):
     format: Literal[1] = 1
     task: str = "detect"
     size: tuple[_Side, _Side]  # width, height
-    backbone: Annotated[
-        TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone | PlainBackbone, _BY_KIND, _usually("timm")
-    ]
+    backbone: Annotated[AnyBackbone, _BY_KIND, _usually("timm")]
     neck: Annotated[LevelledNeck | DirectNeck, _BY_KIND, _usually("pyramid")]
     head: Annotated[DenseHead | RetinaHead | RegionHead | MaskHead | ClassHead | EmbedHead, _BY_KIND, _usually("dense")]
     tiling: Tiling | None = None  # none: images are resized whole
@@ -79,6 +79,8 @@ class Architecture(Value):
             raise ValueError(f"a transform is for classifiers and embedders, and needs {MIN_IMAGE_LEVEL_SIDE} pixels")
         if not self.image_level and (neck.kind == "direct" or min(self.size) < MIN_SIDE):
             raise ValueError(f"detectors and segmenters need a neck with levels, and sides of at least {MIN_SIDE}")
+        if self.foundation:
+            self._foundation_fits(self.foundation)
         if neck.kind == "direct":
             return self
         if self.spec.labels == "masks" and len(neck.levels) > 1 and neck.kind not in UNFUSED:
@@ -89,6 +91,12 @@ class Architecture(Value):
         if self.tiling and 2 * self.tiling.overlap > min(self.size):
             raise ValueError("tiles can overlap by at most half of the input's shorter side")
         return self
+
+    def _foundation_fits(self, backbone: FoundationBackbone) -> None:
+        if self.operator or self.transform:
+            raise ValueError("a foundation model takes neither an operator nor a transform")
+        if bool(backbone.beside) == (self.neck.kind == "direct") or backbone.cut < 16:
+            raise ValueError("a foundation model needs a direct neck, or a backbone beside it that reaches stride 16")
 
     def _neck_fits(self, neck: LevelledNeck) -> None:
         backbone, levels = self.backbone, neck.levels
@@ -124,6 +132,16 @@ class Architecture(Value):
         return self.spec.labels == "image"
 
     @property
+    def foundation(self) -> FoundationBackbone | None:
+        return self.backbone if self.backbone.kind == "foundation" else None
+
+    @property
+    def sources(self) -> list[str]:
+        """The pretrained networks that it starts from."""
+        beside = self.foundation and self.foundation.beside
+        return [each.source for each in (self.backbone, beside) if each and each.source]
+
+    @property
     def inner_size(self) -> Size:
         """Of what the backbone reads."""
         return self.transform.output_size(self.size) if self.transform else self.size
@@ -137,7 +155,8 @@ class Architecture(Value):
         """Candidates of one group can share weights. A loss shows only in weights that it alone has trained, and
         a pretrained classifier's last features do not survive training with blocks missing."""
         objective = self.head.objective if isinstance(self.head, EmbedHead) else ""
-        backbone = self.backbone.summary if self.image_level and self.backbone.source else self.backbone.family
+        main = (self.foundation and self.foundation.beside) or self.backbone
+        backbone = main.summary if self.image_level and main.source else main.family
         return " ".join(filter(None, (backbone, objective, self.transform.kind if self.transform else "")))
 
     @property

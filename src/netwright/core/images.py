@@ -22,7 +22,7 @@ Size = tuple[int, int]  # width, height
 SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
-PADDING = 114
+PADDING, SPREAD = 114, 58  # close to ImageNet's mean and deviation in every channel
 VOID = 255  # the label of a pixel that has none
 JPEG_END = b"\xff\xd9"
 _NO_DATA_TAG = 42113  # as GDAL writes it in a TIFF file

@@ -47,6 +47,8 @@ class TrainOptions(RunOptions, DataOptions, total=False):
     metric: Annotated[str | None, Help(TRAINING, "ap or count_mae for detectors; recall_at_1 or accuracy to embed.")]
     flips: Annotated[str, Help(TRAINING, "none, horizontal, vertical, both, or auto for those found safe.", "auto")]
     tiles: Annotated[str, Help(TRAINING, "on, off, or auto to cut images up if resizing would erase objects.", "auto")]
+    teacher: Annotated[str, Help(TRAINING, "dinov2, a timm transformer, none, or auto where time allows.", "auto")]
+    unlabelled: Annotated[PathLike | None, Help(TRAINING, "A folder of more images, for the best model to label.")]
     suppression: Annotated[str, Help(TRAINING, "nms, em-merger, or auto for the better on validation data.", "auto")]
     loss: Annotated[str | None, Help(TRAINING, "To embed: softmax, angular, center, sphereface, cosface or arcface.")]
     exclusive: Annotated[float | None, Help(TRAINING, "To embed: the weight of RegularFace's regulariser, such as 6.")]

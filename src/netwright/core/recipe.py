@@ -11,6 +11,7 @@ type Share = Annotated[float, Field(gt=0, le=1)]
 type _Beta = Annotated[float, Field(ge=0, lt=1)]
 # Detectors with anchors are heavy and slow to start, so they take more steps. A whole image gives one label to learn.
 _BATCH_FACTORS = {"dense": 1, "mask": 1, "retina": 0.5, "rcnn": 0.5}
+_STEPS_TO_TUNE = {False: 1_000_000, True: 60_000}  # the budget from which a foundation model is fine-tuned, by GPU use
 
 
 def doublings(step_budget: float) -> int:
@@ -25,6 +26,8 @@ class Recipe(Value):
     learning_rate: PositiveFloat = 4e-3
     backbone_rate: NonNegativeFloat = 1.0
     frozen_start: bool = False
+    foundation_rate: NonNegativeFloat = 0.0
+    distillation: NonNegativeFloat = 0.0
     warm_up: Share = 0.03
     decay: Share = 0.7
     muon: bool = False
@@ -34,6 +37,7 @@ class Recipe(Value):
     loss_weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     least_crop: int = Field(default=128, ge=32)
     most_crop: int = Field(default=224, ge=32)
+    favour_rare: bool = False
     scale: NonNegativeFloat = 0.25
     stretch: NonNegativeFloat = 0.1
     warp: NonNegativeFloat = 1.0
@@ -41,12 +45,17 @@ class Recipe(Value):
     brightness: NonNegativeFloat = 24
 
     @classmethod
-    def for_budget(cls, seconds: float, step_budget: float, *, pretrained: bool, head: str = "dense") -> Self:
+    def for_budget(
+        cls, seconds: float, step_budget: float, *, pretrained: bool, head: str = "dense", gpu: bool = False
+    ) -> Self:
         return cls(
             batch_size=round((8 if step_budget / seconds < 60 else 16) * _BATCH_FACTORS.get(head, 4)),
             learning_rate=4e-3 / (1 + doublings(step_budget)),
             backbone_rate=0.4 if pretrained else 1.0,
             frozen_start=pretrained and step_budget < 10_000,
+            foundation_rate=0.01 * (step_budget >= _STEPS_TO_TUNE[gpu]) if pretrained else 0.1,
+            distillation=4.0 * (head == "class"),
+            favour_rare=True,
             muon=head not in ("retina", "rcnn"),
             least_crop=128 + 64 * min(doublings(step_budget), 6),
             most_crop=224 + 64 * min(doublings(step_budget), 6),

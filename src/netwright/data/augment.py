@@ -1,8 +1,8 @@
 """Training batches: random crops at random scales, and colour changes over the whole batch at once."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,11 @@ _EDGE_BIAS = 0.15  # crops are drawn from beyond the image and pushed back in, o
 _VISIBLE = 0.3  # a box with less of its area in the crop is left out
 _LARGE_IMAGE = 4_000_000  # pixels
 _CPU = torch.device("cpu")
+type Foci = Callable[[Sample], NDArray[np.float32]]  # [n, 4] boxes around what a crop should hold
+
+
+def _boxes(sample: Sample) -> NDArray[np.float32]:
+    return sample.boxes
 
 
 @dataclass(frozen=True)
@@ -80,18 +85,24 @@ class Augmenter:
     recipe: Recipe = DEFAULT_RECIPE
     flips: Flips = NO_FLIPS
     device: torch.device = _CPU
+    cuts: list[tuple[Sample, Placement]] = field(default_factory=list)  # all the crops that it has made
 
     def crops(
-        self, samples: Sequence[Sample], cache: ImageCache, architecture: Architecture, crop: Size
+        self, samples: Sequence[Sample], cache: ImageCache, architecture: Architecture, crop: Size, foci: Foci = _boxes
     ) -> tuple[Sequence[Sample], Tensor, list[Placement]]:
         """Crops at about the architecture's scale, and the sample that each is from."""
         if architecture.tiling and math.prod(samples[0].size) > _LARGE_IMAGE:  # slow to decode, and it holds many crops
             samples = [samples[i % max(2, len(samples) // 2)] for i in range(len(samples))]
         sizes = [working_size(sample.size, architecture.size, architecture.tiling) for sample in samples]
-        return samples, *self.cut(cache.get(samples), samples, sizes, crop)
+        return samples, *self.cut(cache.get(samples), samples, sizes, crop, foci)
 
     def cut(
-        self, images: Sequence[Pixels], samples: Sequence[Sample], sizes: Sequence[Size], crop: Size
+        self,
+        images: Sequence[Pixels],
+        samples: Sequence[Sample],
+        sizes: Sequence[Size],
+        crop: Size,
+        foci: Foci = _boxes,
     ) -> tuple[Tensor, list[Placement]]:
         """[N, H, W, 3] crops of size `crop`, at about the scale at which the images have `sizes`."""
         room, recipe, rng = np.array(crop), self.recipe, self.rng
@@ -102,8 +113,8 @@ class Augmenter:
             scale = jitter * working / extent
             taken = np.rint(room / scale).clip(1, extent).astype(int)
             start = rng.uniform(-_EDGE_BIAS * taken, extent - taken + _EDGE_BIAS * taken)
-            if len(sample.boxes) and rng.random() < 0.5:  # make sure of an object, for sets in which they are rare
-                box = sample.boxes[rng.integers(len(sample.boxes))] * np.tile(extent / sample.size, 2)
+            if len(boxes := foci(sample)) and rng.random() < 0.5:  # make sure of one, for sets in which they are rare
+                box = boxes[rng.integers(len(boxes))] * np.tile(extent / sample.size, 2)
                 start = (box[:2] + box[2:]) / 2 - taken * rng.uniform(0.2, 0.8, 2)
             start = start.clip(0, extent - taken).astype(int)
             size = np.rint(taken * scale).clip(1, room).astype(int)
@@ -114,6 +125,7 @@ class Augmenter:
             signed = np.where(flipped, -1, 1) * size / taken
             shift = corner + flipped * size - start * signed
             placements.append(Placement(signed * extent / sample.size, shift, np.concatenate([corner, corner + size])))
+        self.cuts.extend(zip(samples, placements, strict=True))
         pasted = paste_at_once(pieces, crop, self.device) if self.device.type == "cuda" else paste(pieces, crop)
         return pasted, placements
 
@@ -122,9 +134,3 @@ class Augmenter:
         draws = self.rng.uniform(-1, 1, (len(images), 1, 1, 1, 2)) * (self.recipe.contrast, self.recipe.brightness)
         contrast, brightness = torch.from_numpy(draws.astype(np.float32)).to(images.device).unbind(4)
         return images.float().mul_(1 + contrast).add_(brightness - PADDING * contrast)
-
-
-def crop_size(side: float, architecture: Architecture) -> Size:
-    """A square of about `side`, or as much of it as the input holds."""
-    width, height = (min(16 * math.ceil(side / 16), each) for each in architecture.size)
-    return width, height

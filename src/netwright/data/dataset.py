@@ -91,6 +91,7 @@ class Dataset:
     geometry: Geometry | None = None  # of simulated speckle
     own_validation: bool = True  # or else it was set aside from the training images
     unassigned: list[Sample] = field(default_factory=list)  # labelled, and in no split
+    unlabelled: list[Sample] = field(default_factory=list)  # for a model to label
 
     @property
     def spec(self) -> TaskSpec:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from netwright.core.images import VOID
 from netwright.data.dataset import Role, Sample
 
+RARE_SHARE = 0.05  # of the pixels, under which a class of masks is rare
 _SURVEYED_PIXELS = 30_000_000
 _Sizes = tuple[float, float, float, tuple[float, ...]]
 
@@ -52,17 +54,25 @@ def _of_boxes(samples: Sequence[Sample]) -> _Sizes:
 
 
 def _of_masks(samples: Sequence[Sample]) -> _Sizes:
-    """A class's size is its regions' thickness: four times their area over their outline, which is a square's side."""
+    """A class's size is its regions' thickness: four times their area over their outline, which is a square's side.
+    A rare class's is at most twice that in its median image, or a few large patches would hide its specks."""
     count = int(np.clip(_SURVEYED_PIXELS / math.prod(samples[0].size), 4, 100))
     one_of_each = {label: sample for sample in samples for label in sample.labels.tolist()}
-    areas, outlines = np.zeros((2, VOID + 1))
-    for sample in dict.fromkeys([*samples[:: -(-len(samples) // count)], *list(one_of_each.values())[:count]]):
-        assert sample.mask
-        mask, side = sample.mask.read(), max(sample.size)
-        areas += np.array(Image.fromarray(mask).histogram()) / side**2
-        for a, b in ((mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1])):
-            outlines += np.bincount(np.concatenate([a[a != b], b[a != b]]), minlength=VOID + 1) / side
-    present = np.flatnonzero(areas[:VOID])
+    surveyed = dict.fromkeys([*samples[:: -(-len(samples) // count)], *list(one_of_each.values())[:count]])
+    each_area, each_outline = np.stack([_areas_and_outlines(sample) for sample in surveyed], 1)
+    areas, outlines = each_area.sum(0), each_outline.sum(0)
+    present = np.flatnonzero(areas)
     thickness = np.minimum(4 * areas[present] / np.maximum(outlines[present], 1e-9), 1)
     small, large = np.quantile(thickness, [0.15, 0.9], method="inverted_cdf")
+    if (specks := (each_outline > 0) & (areas < RARE_SHARE * areas.sum())).any():
+        small = min(small, 2 * np.median(4 * each_area[specks] / each_outline[specks]))
     return small, large, min(large, 4 * small), tuple(areas[: present[-1] + 1].tolist())
+
+
+def _areas_and_outlines(sample: Sample) -> NDArray[np.float64]:
+    """[2, classes], with the image's longer side as the unit."""
+    assert sample.mask
+    mask, side = sample.mask.read(), max(sample.size)
+    neighbours = (mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1])
+    outlines = np.bincount(np.concatenate([x[a != b] for a, b in neighbours for x in (a, b)]), minlength=VOID + 1)
+    return np.stack([np.array(Image.fromarray(mask).histogram()) / side**2, outlines / side])[:, :VOID]

@@ -15,12 +15,14 @@ from netwright.engine.budget import Budget
 from netwright.engine.evaluator import FEWEST_INPUTS, Evaluator
 from netwright.engine.policy import SearchPolicy
 from netwright.engine.request import RunRequest
+from netwright.engine.teacher_choice import steps_for_an_image
 from netwright.spaces.base import Space
 from netwright.training.device import steps_per_second
 
 _LEAST_SECONDS, _LEAST_PASSES = 10, 200  # a few steps, one score and one export: fixed, and in calls of the model
 _WHOLE_PASSES = 10  # over all tiles of an image
 _DECODING_SHARE = 0.08  # of the budget, at most, for validation images
+_TEACHER_SCORING = 0.1  # of the budget, at most
 _OF_ONE_IDENTITY = 10  # validation images, before each other identity has had its turn
 
 
@@ -53,7 +55,12 @@ def measure_speed(
 
 
 def calibrate(
-    space: Space, evaluator: Evaluator, policy: SearchPolicy, budget: Budget, speed: tuple[float, float]
+    space: Space,
+    evaluator: Evaluator,
+    policy: SearchPolicy,
+    budget: Budget,
+    speed: tuple[float, float],
+    teacher: Architecture | None,
 ) -> Calibration:
     """Refuses a budget or a latency limit that cannot be met."""
     seeds = evaluator.limit.fit_seeds(space, evaluator.measure_latency)
@@ -70,6 +77,8 @@ def calibrate(
     if slowest.image_level:  # an image gives one answer, where it would give many boxes or pixels
         fewest, plenty = 8 * fewest, 10
     most = max(fewest, min(round(policy.final_share * affordable), plenty * max(300, round(budget.seconds))))
+    if teacher:  # which is scored on the same images
+        most = max(fewest, min(most, round(_TEACHER_SCORING * speed[1] / steps_for_an_image(teacher))))
     until, count = budget.now() + _DECODING_SHARE * budget.seconds, 0
     with budget.spending("reading"):
         while count < min(most, len(samples)) and (not count or budget.now() < until):

@@ -1,5 +1,6 @@
 """Turns candidates into graphs, and times and assesses those. It decides and records nothing."""
 
+import copy
 import functools
 import itertools
 import math
@@ -28,6 +29,7 @@ from netwright.runtime.card import Latency
 from netwright.runtime.session import Infer, open_graph
 from netwright.runtime.tiles import Layout, graph_inputs
 from netwright.tasks.assessment import Assessment
+from netwright.tasks.base import Labeller
 from netwright.tasks.mirroring import safe_flips, with_every_class
 from netwright.training.packing import pack
 
@@ -85,7 +87,12 @@ class Evaluator:
         classes = np.unique(np.concatenate([each.labels for each in training]))
         with self._weights.scoring(architecture) as network:
             respond = functools.partial(validator.respond, network)
-            return safe_flips(respond, classes.tolist(), self._policy.flip_tolerance)
+            return safe_flips(respond, classes.tolist(), self._policy.flip_tolerance, whole=architecture.image_level)
+
+    def labeller(self, architecture: Architecture) -> tuple[float, Labeller]:
+        """A candidate's proxy fitness, and a copy of it as it is now that labels images."""
+        with self._weights.scoring(architecture) as network:
+            return self.proxy_validator.labeller(copy.deepcopy(network))
 
     def tiles(self, architecture: Architecture) -> int:
         """Of a typical validation image."""

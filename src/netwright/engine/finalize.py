@@ -32,6 +32,7 @@ class Finalizer:
         self._space, self._evaluator, self._log = scheduler.space, scheduler.evaluator, scheduler.log
         self._limit, self._budget, self._policy = self._evaluator.limit, self._log.budget, self._log.weights.policy
         self._seconds_each, self._start = scheduler.export_seconds, self._budget.now()
+        self._teaching, self._reserved = scheduler.teaching, scheduler.teaching.export_seconds
         self._earlier, self.exported = earlier, list[FrontCandidate]()
         self.attempts, self._lacked_memory = Attempts(self._log.store.folder), False
         self._int8, self._quantised = scheduler.int8 and INT8 not in self.attempts, set[Candidate]()
@@ -71,12 +72,23 @@ class Finalizer:
         if self._lacked_memory and not self.exported:
             raise MemoryError  # which saves none of these failures, so that the run can go on with more memory
         self._quantise()
+        if log.teacher and not log.stop.is_set():
+            self._finish_teacher(log.teacher)
+
+    def _finish_teacher(self, teacher: Candidate) -> None:
+        """It comes last, in the time that is reserved for it, so that it delays no other model."""
+        if not self._teaching.finalist:
+            self._log.record(teacher, "pruned", "it was only there to teach")
+        elif teacher.architecture.digest in self.attempts:
+            self._log.record(teacher, "pruned", "the process ended during its export")
+        else:
+            self._export(teacher)
 
     @property
     def _remaining(self) -> float:
         if self._log.stop.is_set():
             return self._start + _STOPPING_SECONDS - self._budget.now() - 0.02 * self._budget.seconds
-        return self._budget.remaining
+        return self._budget.remaining - self._reserved
 
     def _seconds(self, candidate: Candidate) -> float:
         """That a model would take. Exporting takes about as long for each, and scoring is quicker for a faster one."""
@@ -99,8 +111,9 @@ class Finalizer:
         if model.latency_ms <= limit.ms:
             self._keep(candidate, model, self._budget.now() - start - self._exporting)
         else:
-            smaller = self._space.shrink(candidate.architecture, limit.target / model.latency_ms)
-            self._add(smaller, candidate.architecture, "shrunk to the latency limit")
+            if candidate is not log.teacher:
+                smaller = self._space.shrink(candidate.architecture, limit.target / model.latency_ms)
+                self._add(smaller, candidate.architecture, "shrunk to the latency limit")
             reason = f"its file is over the latency limit of {limit.ms:g} ms"
             log.record(candidate, "pruned", reason, final_score=model.assessment.fitness)
 
@@ -134,7 +147,7 @@ class Finalizer:
             if isinstance(each.model, Entry) or each.candidate in self._quantised or self._remaining < each.seconds:
                 continue
             architecture = each.candidate.architecture
-            twin = log.open(architecture, architecture, quantised=True)
+            twin = log.open(architecture, architecture, role=INT8)
             self._quantised |= {each.candidate, twin}
             log.record(twin, "started", f"trial {each.candidate.number} in int8")
             try:

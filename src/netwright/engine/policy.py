@@ -37,6 +37,9 @@ class SearchPolicy(Value):
     export_share: Share = 0.2
     export_floor: NonNegativeFloat = 0.25
     int8_share: NonNegativeFloat = 0.03
+    teacher_share: NonNegativeFloat = 0.2
+    teacher_steps: float = Field(default=0.3, gt=0, lt=1)
+    label_at: Share = 0.3
 
     @classmethod
     def for_budget(cls, step_budget: float) -> Self:

@@ -41,7 +41,7 @@ def publish(scheduler: Scheduler[Any]) -> None:
     store, state = log.store, log.state
     if log.stop.is_set() and not log.weights.trainer.steps:
         return
-    state.stage, state.finalists = "export", [each.number for each in log.active]
+    state.stage, state.finalists = "export", [each.number for each in (*log.active, log.teacher) if each]
     log.save()
     shutil.rmtree(store.folder / STAGED, ignore_errors=True)
     earlier = _earlier(log)

@@ -1,6 +1,8 @@
 """What a user asks of a run. It is saved before anything else, so that `resume` can ask the same again."""
 
+import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -10,6 +12,7 @@ from pydantic import ValidationError
 
 from netwright.core.errors import InputError, choose, first_problem, require_positive, require_seed
 from netwright.core.files import Value
+from netwright.core.foundation import NAME
 from netwright.core.options import DEFAULTS
 from netwright.core.recipe import Recipe
 from netwright.core.units import parse_duration
@@ -68,6 +71,8 @@ class RunRequest(Value):
             options[name] = _overrides(f"--{name}", options.get(name) or {}, kind)
         if (names := options.get("class_names")) and os.path.isfile(names):  # noqa: PTH113 (long text is no error here)
             options["class_names"] = str(Path(names).resolve())
+        if folder := options.get("unlabelled"):
+            options["unlabelled"] = str(Path(folder).resolve())
         request = cls(
             **_places(data, run),
             request=space,
@@ -78,12 +83,44 @@ class RunRequest(Value):
             target=target,
             **own,
         )
+        request._require_teachable()
         require_support(request.timed_in, options.get("suppression"))
         describe_runtime(request["runtime"] or "onnxruntime")
         return request
 
     def __getitem__(self, option: str) -> Any:
         return self.options.get(option, DEFAULTS[option])
+
+    def _require_teachable(self) -> None:
+        if self["teacher"] == "none" and self["unlabelled"]:
+            raise InputError("--unlabelled needs a model to label its images, which --teacher none rules out.")
+        if not self.named_teacher:
+            return
+        if not re.match(NAME, self.named_teacher):
+            raise InputError(
+                f"--teacher should be auto, none, dinov2 or the name of a timm model, not {self.named_teacher}."
+            )
+        if not self["pretrained"] or self.request.space != "auto":
+            raise InputError("A named --teacher needs pretrained weights, and the space auto.")
+        if (own := self.request.architecture) and own.foundation:
+            raise InputError("An architecture that holds a foundation model takes no other as its --teacher.")
+
+    @property
+    def named_teacher(self) -> str | None:
+        return None if self["teacher"] in ("auto", "none") else str(self["teacher"])
+
+    @property
+    def searches(self) -> bool:
+        """Or else it trains one architecture."""
+        return self.request.architecture is None
+
+    @property
+    def tiles(self) -> bool | None:
+        return TILES[self["tiles"]]
+
+    @property
+    def most_ms(self) -> float:
+        return self.limit_ms or math.inf
 
     @property
     def timed_in(self) -> str:
@@ -93,7 +130,9 @@ class RunRequest(Value):
     def require(self, dataset: Dataset) -> None:
         """Refuse options that do not suit the data."""
         self.request.require(dataset)
-        dataset.spec.require(tiles=TILES[self["tiles"]], suppression=self["suppression"] != "auto")
+        dataset.spec.require(tiles=self.tiles, suppression=self["suppression"] != "auto", unlabelled=self["unlabelled"])
+        if self.request.is_speckle(dataset) and (self.named_teacher or self["unlabelled"]):
+            raise InputError("Speckle frames take neither a --teacher nor --unlabelled images.")
         self.flips(dataset)
         self.metric(dataset)
 
@@ -123,6 +162,7 @@ class RunRequest(Value):
             options = options | {
                 "class_names": f"{_WITHIN}{Path(names).relative_to(home)}" if within else conceal(names)
             }
+        options = options | ({"unlabelled": conceal(self["unlabelled"])} if self["unlabelled"] else {})
         return self.replace(data=conceal(self.data), model=self.model and conceal(self.model), options=options)
 
     def located(self, run: Path, given: Path | None) -> Self:
@@ -137,6 +177,7 @@ class RunRequest(Value):
         if names := options.get("class_names"):
             names = names.replace(f"{old}{os.sep}", _WITHIN, 1).replace(_WITHIN, f"{_home(data.resolve())}{os.sep}", 1)
             options = options | {"class_names": reveal(names)}
+        options = options | ({"unlabelled": reveal(self["unlabelled"])} if self["unlabelled"] else {})
         return self.replace(**_places(data, run), model=self.model and reveal(self.model), options=options)
 
 

@@ -1,6 +1,5 @@
 """Puts a run together from its data, or takes it up from its store, and runs it to the end."""
 
-import math
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 
 from netwright.cluster.pool import WorkerPool
 from netwright.core.architecture import Architecture
+from netwright.core.errors import InputError
 from netwright.core.parts import working_size
 from netwright.core.recipe import Recipe
 from netwright.data.augment import Flips
@@ -34,12 +34,12 @@ from netwright.engine.schedulers.multi_trial import MultiTrialScheduler
 from netwright.engine.schedulers.weight_sharing import WeightSharingScheduler
 from netwright.engine.signals import StoppedError, stoppable
 from netwright.engine.state import SearchState
+from netwright.engine.teacher_choice import choose_teacher
 from netwright.engine.trial_log import TrialLog
 from netwright.nets.families import cached_weights, fetch_weights
 from netwright.runs import sample_images
 from netwright.runs.notes import shareable
 from netwright.runs.store import Store
-from netwright.runtime.model import TILES
 from netwright.runtime.session import timing_threads, usable_cores
 from netwright.spaces.base import PublishedSpace, Space
 from netwright.training.device import prepared
@@ -67,31 +67,48 @@ def run_search(
     with prepared(threads), budget.spending("setup"):
         statistics = Statistics.of(dataset.split("train"))
         speed = (saved.worker_seconds, saved.capacity) if saved else measure_speed(request, budget, device, pool)
-        space = request.request.make_space(dataset, statistics, speed[1], TILES[request["tiles"]])
-        policy, recipe = _policy_and_recipe(request, store, space, speed)
+        space = request.request.make_space(dataset, statistics, speed[1], request.tiles)
+        gpu = device.type == "cuda"
+        policy, recipe = settings = _policy_and_recipe(request, store, space, speed, gpu=gpu)
+        files = _pretrained(space.sources if request["pretrained"] and not request.model else [], budget, on_progress)
+        teacher = (
+            store.value("teacher", Architecture)
+            if saved
+            else choose_teacher(request, dataset, statistics, settings, speed, gpu=gpu)
+        )
+        try:
+            files |= _pretrained(teacher.sources if teacher else [], budget, on_progress)
+        except InputError as error:
+            if saved or request.named_teacher:
+                raise
+            teacher, message = None, f"going on without a teacher: {str(error).partition('. ')[0]}"
+            on_progress(Progress(budget.now(), budget.seconds, "setup", message=message))
         seen = {each: dataset.splits[each] for each in ("train", "val")}
         spec = TrainingSpec(
             dataset=replace(dataset, splits=seen, notes=[], pairs={}, unassigned=[]),
             statistics=statistics,
             recipe=recipe,
             policy=policy,
-            max_side=round(_CACHE_MARGIN * space.max_side),
+            max_side=max(round(_CACHE_MARGIN * space.max_side), *(teacher.size if teacher else (0,))),
             metric=request.metric(dataset),
             suppression="nms" if request.timed_in == "openvino" else request["suppression"],  # see `require_support`
-            weights=_pretrained(space, budget, on_progress) if request["pretrained"] and not request.model else {},
+            weights=files,
             start=_start(request.model, space, dataset, Checkpoint(store.folder), fresh=saved is None),
             seed=request["seed"],
+            teacher=teacher,
         )
         # The spill file goes on the run's own disk, since the system's temporary folder may be memory.
         with closing(spec.cache(store.folder, threads)) as cache:
             weights = spec.build(cache, device, budget)
             runtime = request["runtime"] or "onnxruntime"
             target = LatencyTarget(runtime, timing_threads(request["threads"]), request.target)
-            limit = LatencyLimit(request.limit_ms or math.inf, policy.latency_headroom)
+            limit = LatencyLimit(request.most_ms, policy.latency_headroom)
             evaluator = Evaluator(weights, ordered_validation(dataset), target, limit)
             if pool:
                 pool.steps_per_second()  # workers that are still starting would disturb the timing
-            calibration = saved or calibrate(space, evaluator, policy, budget, speed)
+            calibration = saved or calibrate(
+                space, evaluator, policy, budget, speed, teacher if request.searches else None
+            )
             evaluator.use_validation(*calibration.validation)
             if not saved:
                 store.set_facts(device=str(device), notice=space.notice if isinstance(space, PublishedSpace) else None)
@@ -102,7 +119,9 @@ def run_search(
             with stoppable() as stop, budget.spending("other"):
                 log = TrialLog(store, weights, on_progress, request.trials, stop, pool.messages if pool else None)
                 weights.trainer.flips = Flips(*log.state.flips or (False, False), log.state.barred)
-                scheduler = _scheduler(request, space)(space, request, executor=executor, evaluator=evaluator, log=log)
+                scheduler = _scheduler(request, space)(
+                    space, request, executor=executor, evaluator=evaluator, log=log, teacher=teacher
+                )
                 try:
                     if saved:
                         take_up(log, evaluator, calibration.reference[0])
@@ -124,7 +143,7 @@ def _scheduler(request: RunRequest, space: Space) -> type[Scheduler[Any]]:
 
 
 def _policy_and_recipe(
-    request: RunRequest, store: Store, space: Space, speed: tuple[float, float]
+    request: RunRequest, store: Store, space: Space, speed: tuple[float, float], *, gpu: bool
 ) -> tuple[SearchPolicy, Recipe]:
     """A run keeps those that it began with. Every run has the main fields in its `plan`, and some have no more."""
     if plan := store.fact("plan"):
@@ -132,7 +151,7 @@ def _policy_and_recipe(
         policy = store.value("policy", SearchPolicy) or SearchPolicy(**plan)
         return policy, store.value("recipe", Recipe) or Recipe(**recipe)
     pretrained = request["pretrained"] and bool(space.sources or request.model)
-    recipe = Recipe.for_budget(*speed, pretrained=pretrained, head=space.seeds()[0].head.kind)
+    recipe = Recipe.for_budget(*speed, pretrained=pretrained, head=space.seeds()[0].head.kind, gpu=gpu)
     policy = SearchPolicy.for_budget(speed[1])
     return policy.replace(**request["policy"] or {}), recipe.replace(**request["recipe"] or {})
 
@@ -175,6 +194,7 @@ def _record_start(
         plan={name: fields[name] for name in _PLAN} | {"recipe": main},
         pretrained=request["pretrained"],
         seed=spec.seed,
+        teacher=spec.teacher,
     )
     store.commit()
     tiles = [f"predicting in tiles, about {evaluator.tiles(slowest)} for an image; latency is for all of them"]
@@ -188,8 +208,7 @@ def _start(model: str | None, space: Space, dataset: Dataset, checkpoint: Checkp
     return pack(checkpoint.load(START)) if model else None
 
 
-def _pretrained(space: Space, budget: Budget, on_progress: ProgressCallback) -> dict[str, Path]:
-    families = space.sources
+def _pretrained(families: list[str], budget: Budget, on_progress: ProgressCallback) -> dict[str, Path]:
     if missing := [family for family in families if not cached_weights(family)]:
         message = f"downloading weights for {', '.join(missing)}"
         on_progress(Progress(budget.now(), budget.seconds, "setup", message=message))

@@ -37,6 +37,7 @@ class SearchState(BaseModel):
     slowdown: float = 1.0  # of that machine, beside the one on which the run began
     timing_seconds: float = 0.3  # for one candidate
     scoring_seconds: float = 0.3
+    teacher_timing_seconds: float = 0.0
     objections: int = 0  # by the partial order
     rounds: list[tuple[str, float]] | None = None  # on shared weights: each one's stage, and where it ends
     stages_done: int = 0  # of separate trials

@@ -19,6 +19,7 @@ from netwright.engine.weight_store import CheckpointIndex, WeightStore
 from netwright.runs.places import without_folders
 from netwright.runs.store import INT8, CurvePoint, Event, State, Store
 
+TEACHER = "teacher"
 _SAVING_SECONDS, _SAVING_SHARE = 5.0, 0.01  # between saves while nothing else happens; and of the time, at most
 
 
@@ -28,7 +29,11 @@ class Candidate:
     architecture: Architecture
     latency_ms: float = 0.0
     score: float | None = None  # the latest proxy fitness
-    quantised: bool = False
+    role: str | None = None  # INT8 or TEACHER; none for a candidate of the search
+
+    @property
+    def quantised(self) -> bool:
+        return self.role == INT8
 
     @property
     def point(self) -> Point:
@@ -58,32 +63,42 @@ class TrialLog:
         self._held: list[str] | None = None  # messages that wait for a save
         self.numbered: dict[int, Candidate] = {}
         self.tried: dict[Architecture, Candidate] = {}  # without int8 versions
-        self.active: list[Candidate] = []
+        self._running: list[Candidate] = []
         self._last_failure = "no candidate is within the latency limit"
         standings = store.standings()
         for trial in store.trials():
-            candidate = self._add(Candidate(trial.id, trial.architecture, *standings[trial.id], trial.stage == INT8))
-            self.active += [candidate] * (trial.state in ("started", "promoted"))
+            role = trial.stage if trial.stage in (INT8, TEACHER) else None
+            candidate = self._add(Candidate(trial.id, trial.architecture, *standings[trial.id], role))
+            self._running += [candidate] * (trial.state in ("started", "promoted"))
             self._last_failure = trial.reason if trial.state == "failed" else self._last_failure
         if index := store.value("weights", CheckpointIndex):
             weights.restore(self._checkpoint, index)
 
     @property
+    def active(self) -> list[Candidate]:
+        """Those in training, but for the teacher."""
+        return [each for each in self._running if each.role != TEACHER]
+
+    @property
+    def teacher(self) -> Candidate | None:
+        return next((each for each in self._running if each.role == TEACHER), None)
+
+    @property
     def room(self) -> float:
         """How many more architectures may be tried."""
-        return (self._most_trials or math.inf) - len(self.tried)
+        return (self._most_trials or math.inf) - sum(not each.role for each in self.tried.values())
 
     @property
     def has_room(self) -> bool:
         return self.room > 0
 
-    def open(self, architecture: Architecture, parent: Architecture | None, *, quantised: bool = False) -> Candidate:
+    def open(self, architecture: Architecture, parent: Architecture | None, *, role: str | None = None) -> Candidate:
         """The trial of an architecture: a new one, unless it was tried before."""
-        if architecture in self.tried and not quantised:
+        if architecture in self.tried and role != INT8:
             return self.tried[architecture]
         number, origin = max(self.numbered, default=0) + 1, self.tried[parent].number if parent in self.tried else None
-        self.store.add_trial(number, architecture, origin, INT8 if quantised else self.state.stage)
-        return self._add(Candidate(number, architecture, quantised=quantised))
+        self.store.add_trial(number, architecture, origin, role or self.state.stage)
+        return self._add(Candidate(number, architecture, role=role))
 
     def record(
         self,
@@ -105,9 +120,9 @@ class TrialLog:
             self.store.add_event(candidate.number, event)
             self.store.set_standing(candidate.number, candidate.latency_ms, candidate.score)
             if state == "started":
-                self.active.append(candidate)
+                self._running.append(candidate)
             elif state != "promoted":
-                self.active = [other for other in self.active if other is not candidate]
+                self._running = [other for other in self._running if other is not candidate]
                 if self.state.stage != "export":  # more budget would revive a finalist
                     self.weights.release(candidate.architecture)
             if state == "failed":

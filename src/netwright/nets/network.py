@@ -9,16 +9,15 @@ from safetensors.torch import load
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from netwright.core.architecture import Architecture
+from netwright.core.architecture import AnyBackbone, Architecture
 from netwright.core.errors import InputError
-from netwright.core.image_level import PlainBackbone
-from netwright.core.images import PADDING
-from netwright.core.parts import CodedBackbone, SpineBackbone, TimmBackbone, TrellisBackbone
+from netwright.core.images import PADDING, SPREAD, Size
 from netwright.nets.backbones import Backbone, Donor
 from netwright.nets.coded import CodedNet
 from netwright.nets.decoupled import decouple
 from netwright.nets.dense_head import Head
 from netwright.nets.families import FAMILIES
+from netwright.nets.foundation import FoundationNet, Transformer
 from netwright.nets.fpn import Fpn, LastMap
 from netwright.nets.image_level_heads import Classifier, Direct, Embedder
 from netwright.nets.mask_head import AsppDecoder, PixelClassifier
@@ -52,12 +51,12 @@ _HEADS: dict[str, Callable[..., nn.Module]] = {
 IDENTITIES = "head.identities"  # an embedder's loss, with its class vectors
 _LARGE_INPUT = 500_000  # pixels, from which shapes alone are quicker to follow than values
 _MOST_PARAMETERS = 1_000_000_000
-_SPREAD = 58  # with PADDING, close to ImageNet's mean and deviation in every channel
+type Inputs = Tensor | list[Tensor]  # normalised images, or the backbone's maps where those are at hand already
 
 
 def normalise(images: Tensor) -> Tensor:
     """[N, H, W, 3] from 0 to 255 to a network's input, [N, 3, H, W] in channels-last memory."""
-    return (images.permute(0, 3, 1, 2).float() - PADDING) * (1 / _SPREAD)
+    return (images.permute(0, 3, 1, 2).float() - PADDING) * (1 / SPREAD)
 
 
 class Network(nn.Module):
@@ -65,16 +64,16 @@ class Network(nn.Module):
         super().__init__()
         self.architecture, self.backbone, self.neck, self.head = architecture, backbone, neck, head
 
-    def forward(self, x: Tensor) -> list[Tensor]:
+    def forward(self, x: Inputs) -> list[Tensor]:
         return self.head(self.features(x))
 
-    def features(self, x: Tensor) -> list[Tensor]:
-        return self.neck(self.backbone(x))
+    def features(self, x: Inputs) -> list[Tensor]:
+        return self.neck(x if isinstance(x, list) else self.backbone(x))
 
 
 class Builder:
     """Families that `weights` names start from those files, and the others from random weights. `start` has tensors
-    that take the place of both."""
+    that take the place of both, in any network but `teacher`."""
 
     def __init__(
         self,
@@ -82,16 +81,18 @@ class Builder:
         weights: Mapping[str, Path] | None = None,
         seed: int = 0,
         start: Mapping[str, Tensor] | None = None,
+        teacher: Architecture | None = None,
     ) -> None:
         self.classes, self._weights, self._seed, self._start = classes, weights or {}, seed, start or {}
+        self._teacher = teacher
         self._donors: dict[tuple[str, Path | None], Donor] = {}
 
     def build(self, architecture: Architecture) -> Network:
         with seeded(self._seed):
-            backbone = self._backbone(architecture.backbone)
+            backbone = self._backbone(architecture.backbone, architecture.size)
             if (
                 architecture.image_level
-                and (source := architecture.backbone.source)
+                and (source := architecture.backbone.source) in FAMILIES
                 and (source in self._weights or self._start)
             ):
                 backbone.lr_scale = FAMILIES[source].image_level_lr_scale
@@ -103,12 +104,13 @@ class Builder:
             levels, width = spec.levels or backbone.strides[-1:], spec.width or backbone.channels[-1]
             head = _HEADS[architecture.head.kind](architecture.head, levels, width, self.classes)
         network = Network(architecture, backbone, neck, head).eval()
-        remap(network, self._start)
+        remap(network, {} if architecture == self._teacher else self._start)
         return network
 
-    def _backbone(
-        self, spec: TimmBackbone | CodedBackbone | TrellisBackbone | SpineBackbone | PlainBackbone
-    ) -> Backbone:
+    def _backbone(self, spec: AnyBackbone, size: Size) -> Backbone:
+        if spec.kind == "foundation":
+            transformer = Transformer(spec.model, self._weights.get(spec.model), size, spec.zoom)
+            return FoundationNet(transformer, self._backbone(spec.beside, size) if spec.beside else None)
         if spec.kind == "plain":
             return PlainNet(spec)
         if spec.kind == "spine":

@@ -71,6 +71,9 @@ def diagrams(architecture: Architecture) -> list[Diagram]:
     for column, (stride, label) in enumerate(stages):
         chain.append(diagram.add(column, stride, label.split()[0] if permuted else label, "backbone", *chain[-1:]))
     maps, column = {stride: box for (stride, _), box in zip(stages, chain, strict=True)}, len(chain)
+    if backbone.kind == "foundation" and backbone.beside:
+        maps[16] = diagram.add(column, 16, "+ViT", "backbone", maps[16])
+        column += 1
     for part in permuted:
         maps, column = _blocks(diagram, chain, part.blocks, column), column + len(part.blocks)
         chain = list(maps.values())
@@ -82,6 +85,10 @@ def diagrams(architecture: Architecture) -> list[Diagram]:
 
 def _stages(architecture: Architecture) -> list[tuple[int, str]]:
     backbone = architecture.backbone
+    if backbone.kind == "foundation":
+        if not backbone.beside:
+            return [(16, "ViT")]
+        backbone = backbone.beside
     if backbone.kind == "timm":
         return [(stride, f"+{depth} res") for stride, depth in zip(STRIDES, backbone.depths, strict=False)]
     if backbone.kind == "coded":

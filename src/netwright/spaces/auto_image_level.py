@@ -4,7 +4,7 @@ Photographs get a pretrained backbone. For thumbnails, that backbone on an enlar
 network on the pixels as they are. An embedder's loss is chosen in the same first round.
 
 Of a pretrained backbone, only the input size is searched. Its last features are what transfers, and relatives that
-lack blocks would spoil them in the shared weights. Blocks go only where a latency limit or a short front calls for it.
+lack blocks would spoil them in the shared weights. Blocks go only where a latency limit calls for it.
 """
 
 import math
@@ -22,7 +22,8 @@ from netwright.spaces.sizing import GRAIN, frame
 Objective = tuple[Loss, float]  # with the weight of the exclusive regulariser
 _THUMBNAIL = 64  # the longest side for which a plain network takes part
 _WIDTHS = (8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
-_SIDE, _LEAST_SIDE = 128, 64  # for a pretrained backbone: the seed architecture for five minutes on two cores
+_SIDE, _LEAST_SIDE = 192, 64  # for a pretrained backbone: the seed architecture for five minutes on two cores
+_ENLARGED = 128  # smaller images are enlarged to this side, and no further
 _MANY_IDENTITIES = 5000
 _FAMILIES, _LEAST_FOR_LARGE = ("mobilenetv3-large", "mobilenetv3", "resnet50"), 2000
 
@@ -41,7 +42,7 @@ class AutoImageLevelSpace(Editing):
         steps = step_budget / 4  # at four times the batch
         self.sources = affordable_families(steps, _FAMILIES[step_budget < _LEAST_FOR_LARGE :])
         self._objectives = objectives[: max(1, round(2 * self._scale))]
-        self._side = min(_SIDE * self._scale**0.6, max(statistics.image_side, _SIDE), 384)
+        self._side = min(_SIDE * self._scale**0.6, max(statistics.image_side, _ENLARGED), 384)
         self.max_side = math.ceil(1.5 * self._side)
 
     def seeds(self) -> list[Architecture]:

@@ -22,7 +22,7 @@ class FixedSpace(Domain[Architecture]):
             tiling = sizer.tiling(max(sizer.clear_side, *architecture.size), architecture.size) if sizer.tiled else None
             architecture = architecture.replace(tiling=tiling)
         self._architecture = architecture
-        self.sources = [source] if (source := architecture.backbone.source) else []
+        self.sources = architecture.sources
         self.max_side = UNRESIZED if architecture.transform else sizer.most_side(sizer.side(architecture))
 
     def seeds(self) -> list[Architecture]:

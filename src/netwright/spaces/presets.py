@@ -4,6 +4,7 @@ from pydantic import ValidationError
 
 from netwright.core.architecture import UNFUSED, Architecture
 from netwright.core.errors import InputError, first_problem
+from netwright.core.foundation import DINOV2, FoundationBackbone
 from netwright.core.image_level import ClassHead, DirectNeck, PlainBackbone
 from netwright.core.images import Size
 from netwright.core.operator import Operator
@@ -81,13 +82,15 @@ def for_task(architecture: Architecture, task: str) -> Architecture:
         head = {"kind": TASKS[task].heads[0], "grid": getattr(architecture.head, "grid", 1)}
         if architecture.image_level:
             return architecture.replace(task=task, head=head)
+        if backbone.kind == "foundation":
+            backbone = FoundationBackbone(model=backbone.model)
+        elif backbone.kind == "timm" and not FAMILIES[backbone.family].block:
+            backbone = backbone.replace(top=True)
         return architecture.replace(
             task=task,
             size=(224, 224),
             tiling=None,
-            backbone=backbone.replace(top=True)
-            if backbone.kind == "timm" and not FAMILIES[backbone.family].block
-            else backbone,
+            backbone=backbone,
             neck=neck if neck.kind in UNFUSED else DirectNeck(),
             head=head,
         )
@@ -110,6 +113,12 @@ def adapted(architecture: Architecture, task: str, size: str | tuple[int, int] |
 
 
 PRESETS = {family: _whole(family) for family in FAMILIES} | {
+    DINOV2: Architecture(
+        size=(448, 448),
+        backbone=FoundationBackbone(beside=TimmBackbone(family="mobilenetv4", depths=(0, 0, 5))),
+        neck=PyramidNeck(levels=(8, 16), width=64, context=1),
+        head=DenseHead(bins=24),
+    ),
     "retinanet": Architecture(
         size=(1333, 800),
         backbone=_RESNET_50,

@@ -114,6 +114,9 @@ class SpaceOptions:
         require_buildable(architecture := self._fixed(self.architecture, dataset), len(dataset.classes))
         return FixedSpace(architecture, statistics, tiles=tiles)
 
+    def auto_space(self, dataset: Dataset, statistics: Statistics, step_budget: float, tiles: bool | None) -> Space:
+        return _auto(self, dataset, statistics, step_budget, tiles)
+
     def make_strategy(self, space: Space, trials: float, seed: int) -> Strategy[Architecture]:
         """SM-NAS keeps its own evolution at any budget, and SpineNet its controller at large ones."""
         usual = {"auto": suited(trials, fewest=_FEWEST_SHARED), "spinenet": suited(trials, many="controller")}

@@ -44,6 +44,8 @@ class ImageLevelTask(Task):
     ) -> tuple[Tensor, Tensor]:
         rng, device = augmenter.rng, augmenter.device
         labels = torch.from_numpy(labels_of(samples)).to(device)
+        if self.is_cached(architecture):
+            return torch.empty(0), labels
         if architecture.transform:
             return self._frames.batch(samples, architecture, rng, device), labels
         images = stack(self.cache.get(samples), architecture.size, device)

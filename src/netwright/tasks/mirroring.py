@@ -40,15 +40,22 @@ def with_every_class(validation: Sequence[Sample], training: Sequence[Sample]) -
     return chosen
 
 
-def safe_flips(respond: Callable[[Flips], Response], classes: Sequence[int], tolerance: float) -> Flips | None:
+def safe_flips(
+    respond: Callable[[Flips], Response], classes: Sequence[int], tolerance: float, *, whole: bool = False
+) -> Flips | None:
     """None while the model is too near chance to tell. `classes` are those in training, and `tolerance` is the
-    share of its gain over chance that the model must keep on mirrored images."""
+    share of its gain over chance that the model must keep on mirrored images. `whole` images are often told by
+    their colours even upside down, so there a vertical flip may lose only a quarter as much."""
     upright = respond(NO_FLIPS)
     if (gain := upright.score - upright.chance) < _LEAST_GAIN:
         return None
     ways, barred = [], []
-    for mirrored in map(respond, (Flips(horizontal=True), Flips(vertical=True))):
-        ways.append(bool(mirrored.score - upright.chance >= tolerance * gain))
+    for way, kept in (
+        (Flips(horizontal=True), tolerance),
+        (Flips(vertical=True), (3 + tolerance) / 4 if whole else tolerance),
+    ):
+        mirrored = respond(way)
+        ways.append(bool(mirrored.score - upright.chance >= kept * gain))
         by_class = ways[-1] and upright.class_scores is not None
         barred.append(tuple(sorted(set(classes) - _distinct(upright, mirrored))) if by_class else ())
     return Flips(ways[0], ways[1], (barred[0], barred[1]))

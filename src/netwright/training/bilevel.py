@@ -16,7 +16,7 @@ from netwright.nets.trellis.latency import Times
 from netwright.nets.trellis.supernet import Choices, SearchHead, SuperTrellis
 from netwright.spaces.auto_deeplab import Relaxation
 from netwright.tasks.base import Task
-from netwright.training.trainer import shuffled
+from netwright.training.sampling import batches, shuffled
 
 _RATES = 0.025, 0.001  # of the weights, at the start and at the end
 _MOST_GRADIENT = 5.0
@@ -41,7 +41,7 @@ class Bilevel:
         self._rng = np.random.default_rng(seed)
         order = [samples[i] for i in self._rng.permutation(len(samples)).tolist()]
         self.halves = order[::2], order[1::2] or order
-        self._batches = [shuffled(half, batch_size, self._rng) for half in self.halves]
+        self._batches = [batches(shuffled(half, self._rng), batch_size) for half in self.halves]
         with seeded(seed):
             self._trellis = SuperTrellis(shape)
             self.network = Network(view, self._trellis, nn.Identity(), SearchHead(self._trellis, classes))

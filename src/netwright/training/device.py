@@ -11,6 +11,7 @@ import torch
 from netwright.core.errors import InputError
 
 _PROBES_PER_STEP = 10  # a mobilenetv4 step on eight 160-pixel crops takes about this many probe convolutions
+_PROBE_SECONDS = 0.3  # a shorter probe may fall wholly within a moment when the machine is slow
 _MOST_PACE = 120  # beyond it, Python is the limit: a GPU takes larger batches than a CPU, but few more of them
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -63,8 +64,8 @@ def steps_per_second(device: torch.device) -> float:
     """Roughly how many small training steps the device manages, from the time of one convolution."""
     x = torch.ones(8, 64, 40, 40, device=device).contiguous(memory_format=torch.channels_last)
     weight = torch.ones(64, 64, 3, 3, device=device)
-    times = []
-    for _ in range(8):
+    times: list[float] = []
+    while len(times) < 8 or sum(times) < _PROBE_SECONDS:
         start = time.perf_counter()
         torch.conv2d(x, weight, padding=1)[0, 0, 0, 0].item()  # reading a value waits for a GPU
         times.append(time.perf_counter() - start)

@@ -15,6 +15,7 @@ from torch.optim.adamw import adamw
 
 from netwright.core.recipe import DEFAULT_RECIPE, Recipe
 from netwright.nets.decoupled import DecoupledConv2d
+from netwright.nets.foundation import JOINED, TRANSFORMER
 from netwright.nets.network import IDENTITIES
 from netwright.nets.remap import overlay
 from netwright.training import muon
@@ -79,7 +80,7 @@ class SharedWeights:
 
     def adopt(self, network: nn.Module) -> None:
         """Take in what a newly built network has beyond the shared tensors: new layers, and new channels."""
-        for name, parameter in network.named_parameters():
+        for name, parameter in _shared_parameters(network):
             old = self._slots.get(name)
             shape = torch.Size(map(max, parameter.shape, old.weight.shape, strict=True)) if old else parameter.shape
             if old and shape == old.weight.shape:
@@ -103,25 +104,34 @@ class SharedWeights:
                 buffer.data = self._buffers.setdefault(f"{name}{list(buffer.shape)}", buffer.data)
 
     def optimiser(self, network: nn.Module, recipe: Recipe = DEFAULT_RECIPE) -> Optimiser:
-        """Bind `network` for training. It is valid until the next `adopt`. A part's `lr_scale` scales its rate."""
+        """Bind `network` for training. It is valid until the next `adopt`."""
         self.bind(network, averaged=False)
         groups: dict[_Group, list[tuple[nn.Parameter, _Slot]]] = {}
         for name, parameter, slot in self._views(network):
             if parameter.requires_grad:
-                part = name.partition(".")[0]
-                rate = getattr(
-                    network.get_submodule(part), "lr_scale", recipe.backbone_rate if part == "backbone" else 1.0
-                )
                 layer = network.get_submodule(name.rpartition(".")[0])
                 decay = recipe.weight_decay if parameter.ndim > 1 and not isinstance(layer, DecoupledConv2d) else 0.0
                 dense = slot.weight.shape[1:] == self._slots[name].weight.shape[1:]
-                group = _Group(rate, decay, dense, recipe.muon and muon.suits(layer))
+                group = _Group(_rate(network, name, recipe), decay, dense, recipe.muon and muon.suits(layer))
                 groups.setdefault(group, []).append((parameter, slot))
         return Optimiser(groups, recipe)
 
     def _views(self, network: nn.Module) -> Iterator[tuple[str, nn.Parameter, _Slot]]:
-        for name, parameter in network.named_parameters():
+        for name, parameter in _shared_parameters(network):
             yield name, parameter, self._slots[name].view(parameter.shape)
+
+
+def _shared_parameters(network: nn.Module) -> Iterator[tuple[str, nn.Parameter]]:
+    """A frozen transformer stays out, or it would be most of every checkpoint and of every worker's job."""
+    return (pair for pair in network.named_parameters() if pair[1].requires_grad or not pair[0].startswith(TRANSFORMER))
+
+
+def _rate(network: nn.Module, name: str, recipe: Recipe) -> float:
+    """A parameter's share of the learning rate. A part's `lr_scale` overrides the recipe's."""
+    if name.startswith((TRANSFORMER, JOINED)):
+        return recipe.foundation_rate if name.startswith(TRANSFORMER) else 1.0
+    part = name.partition(".")[0]
+    return getattr(network.get_submodule(part), "lr_scale", recipe.backbone_rate if part == "backbone" else 1.0)
 
 
 def _layout(shape: torch.Size) -> torch.memory_format:

@@ -1,14 +1,13 @@
 """The one training loop."""
 
-import itertools
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,13 +15,16 @@ from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
 from netwright.core.errors import is_out_of_memory
-from netwright.data.augment import NO_FLIPS, Augmenter
+from netwright.data.augment import NO_FLIPS, Augmenter, Placement
 from netwright.data.dataset import Sample
 from netwright.nets.decoupled import ORTHONORMALITY, DecoupledConv2d, orthonormality
 from netwright.nets.folding import folded
-from netwright.nets.network import Network
+from netwright.nets.foundation import TRANSFORMER
+from netwright.nets.network import Inputs, Network
 from netwright.tasks.base import Task
 from netwright.training.device import has_bfloat16, release_memory, using_threads
+from netwright.training.distillation import Distiller
+from netwright.training.sampling import Sampler, batches
 from netwright.training.schedule import LRSchedule
 from netwright.training.sharing import Optimiser, SharedWeights
 
@@ -31,6 +33,8 @@ _PRECISION_TRIALS = 4  # steps in each precision before a network settles on the
 _LOG = logging.getLogger(__name__)
 _RELEASE_SECONDS = 10
 _MOST_BAD_STEPS = 3
+_WHOLE_IMAGE_AREA = 1 / 3  # of the largest crop's, since whole images come in larger batches
+_FEATURE_BATCH = 12
 _LEAST_BATCH = 2  # down to which a batch is halved while it does not fit in memory
 
 
@@ -41,15 +45,28 @@ class Learner:
     network: Network
     weights: SharedWeights
     batch_size: int
+    adapter: nn.Module | None = None  # for distillation
     steps: int = 0
     failure: str | None = None
     bad_steps: int = 0  # in a row
     recent: list[tuple[float, dict[str, float]]] = field(default_factory=list)  # rates and losses, not yet logged
     step_seconds: dict[bool, list[float]] = field(default_factory=lambda: {False: [], True: []})  # by use of bfloat16
 
+    @property
+    def trained(self) -> nn.Module:
+        """The network's parts under their own names, and the adapter."""
+        return nn.ModuleDict(dict(self.network.named_children()) | ({"adapter": self.adapter} if self.adapter else {}))
+
     def prefers_bfloat16(self) -> bool:
         plain, half = self.step_seconds[False], self.step_seconds[True]
         return len(half) < len(plain) if len(half) < _PRECISION_TRIALS else min(half) < min(plain)
+
+
+class _Batch(NamedTuple):
+    samples: Sequence[Sample]
+    images: Tensor
+    targets: Any
+    cuts: Sequence[tuple[Sample, Placement]]
 
 
 class Trainer:
@@ -58,12 +75,29 @@ class Trainer:
         self.task, self.device, self.seed, self.now = task, device, seed, now
         self.samples, self._recipe, self._has_bfloat16 = task.dataset.split("train"), task.recipe, has_bfloat16(device)
         self.flips, self.steps, self._next_release = NO_FLIPS, 0, 0.0
+        self.distiller: Distiller | None = None
+        self.taught: Sequence[Sample] = ()  # with a model's labels
         self.reshuffle()
 
     def reshuffle(self, *salt: int) -> None:
         """Keeps a resumed run, or one of several workers, from repeating batches."""
         self._rng = np.random.default_rng([self.seed, *salt])
-        self._order = itertools.chain.from_iterable(shuffled(self.samples, 1, self._rng))
+        self._sampler = Sampler(self.task, self.taught, self._rng)
+
+    def learn_from(self, taught: Sequence[Sample]) -> None:
+        """Train on these too, in place of any given before."""
+        self.taught, self._sampler = taught, Sampler(self.task, taught, self._rng)
+
+    def cache_features(self, network: Network, until: float, tick: Tick) -> None:
+        """Of as many training images as there is time for, up to `until`."""
+        features, order = self.task.features, np.random.default_rng(self.seed).permutation(len(self.samples)).tolist()
+        for some in batches((self.samples[i] for i in order), _FEATURE_BATCH):
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self._has_bfloat16):
+                features.get(network, some)
+            tick()
+            if self.now() > until:
+                features.full = True
+                return
 
     def augmenter(self, rng: np.random.Generator) -> Augmenter:
         return Augmenter(rng, self._recipe, self.flips, self.device)
@@ -73,15 +107,20 @@ class Trainer:
 
     def _batch_size(self, architecture: Architecture) -> int:
         """Large crops come in smaller batches, which bounds the memory of a step."""
-        share = min(1, self._recipe.most_crop**2 / math.prod(self.task.crop(architecture)))
+        most = self._recipe.most_crop**2 * (_WHOLE_IMAGE_AREA if architecture.image_level else 1)
+        cheap = architecture.image_level and self.task.is_cached(architecture)
+        share = 1 if cheap else min(1, most / math.prod(self.task.crop(architecture)))
         return max(_LEAST_BATCH, round(share * self._recipe.batch_size))
 
     def register(self, network: Network, weights: SharedWeights) -> Learner:
         """Take a newly built network. It inherits whatever `weights` already holds."""
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._frozen(network).requires_grad_(False)
-        weights.adopt(network)
-        return Learner(network, weights, self._batch_size(network.architecture))
+        learner = Learner(network, weights, self._batch_size(network.architecture))
+        if self.distiller and not network.architecture.foundation:
+            learner.adapter = self.distiller.adapter(network).to(self.device)
+        weights.adopt(learner.trained)
+        return learner
 
     def train(self, shares: Mapping[Learner, float], schedule: LRSchedule, until: float, tick: Tick) -> None:
         """Take steps on the learners in turn, in proportion to `shares`, until `until` or the schedule's last step.
@@ -89,7 +128,7 @@ class Trainer:
         Small layers keep several cores busy badly. So on a CPU, two training threads take steps at once, each on half
         of the cores, and a gradient may be one update old. Everything but the passes through the network holds a lock.
         """
-        optimisers = {each: each.weights.optimiser(each.network, self._recipe) for each in shares}
+        optimisers = {each: each.weights.optimiser(each.trained, self._recipe) for each in shares}
         taken, first, lock, done = dict.fromkeys(shares, 0), self.steps, threading.Lock(), threading.Event()
         cores, threads = torch.get_num_threads(), self._training_threads(shares)
 
@@ -125,9 +164,9 @@ class Trainer:
         release_memory()
 
     @torch.no_grad()
-    def recalibrate_batch_norm(self, learner: Learner, batches: int, seconds: float = math.inf) -> Network:
+    def recalibrate_batch_norm(self, learner: Learner, most: int, seconds: float = math.inf) -> Network:
         """The learner's network, ready to predict: averaged weights, with BatchNorm statistics measured for them
-        over `batches` batches, or as many as fit in `seconds`."""
+        over `most` batches, or as many as fit in `seconds`."""
         until = self.now() + seconds
         network = learner.network
         learner.weights.bind(network, averaged=True)
@@ -139,11 +178,11 @@ class Trainer:
             norm.reset_running_stats()
         forward = network.features if set(norms).isdisjoint(network.head.modules()) else network
         rng = np.random.default_rng(self.seed)  # the same images for every candidate, or chance would rank them
-        chosen = itertools.islice(shuffled(self.samples, learner.batch_size, rng), batches if norms else 0)
-        for count, samples in enumerate(chosen, 1):
+        sampler = Sampler(self.task, (), rng)
+        for count in range(1, 1 + most * bool(norms)):
             for norm in norms:
                 norm.momentum = 1 / count
-            forward(self.task.batch(samples, network.architecture, self.augmenter(rng))[0])
+            forward(self._inputs(network, self._batch(learner, sampler, rng)))
             if self.now() > until:
                 break
         return network.eval()
@@ -155,11 +194,10 @@ class Trainer:
 
     def step(self, learner: Learner, optimiser: Optimiser, rate: float, progress: float, lock: threading.Lock) -> None:
         try:
-            samples = list(itertools.islice(self._order, learner.batch_size))
-            batch = self.task.batch(samples, learner.network.architecture, self.augmenter(self._rng))
+            batch = self._batch(learner, self._sampler, self._rng)
             lock.release()
             try:
-                gradients, losses = self._gradients(learner, optimiser, progress, *batch)
+                gradients, losses = self._gradients(learner, optimiser, progress, batch)
                 directions = optimiser.directions(gradients) if gradients else []
             finally:
                 lock.acquire()
@@ -179,13 +217,33 @@ class Trainer:
         elif learner.bad_steps >= _MOST_BAD_STEPS:
             learner.failure = f"training diverged: {_MOST_BAD_STEPS} gradients in a row were not finite"
 
+    def _batch(self, learner: Learner, sampler: Sampler, rng: np.random.Generator) -> _Batch:
+        architecture, augmenter = learner.network.architecture, self.augmenter(rng)
+        samples = sampler.draw(architecture, learner.batch_size)
+        return _Batch(samples, *self.task.batch(samples, architecture, augmenter), augmenter.cuts)
+
+    def _inputs(self, network: Network, batch: _Batch) -> Inputs:
+        if not self.task.is_cached(network.architecture):
+            return batch.images
+        if network.architecture.image_level:
+            return self.task.features.whole_maps(network, batch.samples)
+        return self.task.features.crop_maps(network, batch.images, batch.cuts)
+
+    def _losses(self, learner: Learner, batch: _Batch, progress: float) -> dict[str, Tensor]:
+        network = learner.network
+        if not (self.distiller and learner.adapter):
+            return self.task.losses(network, self._inputs(network, batch), batch.targets, progress)
+        maps = network.backbone(batch.images)
+        distance = self._recipe.distillation * self.distiller.loss(learner.adapter, maps, batch.samples)
+        return self.task.losses(network, maps, batch.targets, progress) | {"distillation": distance}
+
     def _gradients(
-        self, learner: Learner, optimiser: Optimiser, progress: float, images: Tensor, targets: Any
+        self, learner: Learner, optimiser: Optimiser, progress: float, batch: _Batch
     ) -> tuple[Sequence[Tensor] | None, dict[str, float]]:
         network, half, start = learner.network, self._has_bfloat16 and learner.prefers_bfloat16(), self.now()
         network.backbone.progress = progress
         with torch.autocast(self.device.type, torch.bfloat16, enabled=half):
-            losses = self.task.losses(network, images, targets, progress)
+            losses = self._losses(learner, batch, progress)
         if network.architecture.operator:
             losses["orthonormality"] = torch.as_tensor(ORTHONORMALITY * orthonormality(network), device=self.device)
         weighted = torch.stack([self._recipe.loss_weights.get(name, 1) * each for name, each in losses.items()])
@@ -199,11 +257,7 @@ class Trainer:
         self._frozen(network).eval()
 
     def _frozen(self, network: Network) -> nn.Module:
-        return nn.ModuleList(network.backbone.intact_start() if self._recipe.frozen_start else [])
-
-
-def shuffled(samples: Sequence[Sample], batch_size: int, rng: np.random.Generator) -> Iterator[list[Sample]]:
-    """Batches without end, epoch after epoch."""
-    order = (samples[i] for _ in itertools.count() for i in rng.permutation(len(samples)).tolist())
-    while True:
-        yield list(itertools.islice(order, batch_size))
+        frozen = nn.ModuleList(network.backbone.intact_start() if self._recipe.frozen_start else [])
+        if network.architecture.foundation and not self._recipe.foundation_rate:
+            frozen.append(network.get_submodule(TRANSFORMER))
+        return frozen

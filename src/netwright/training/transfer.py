@@ -11,6 +11,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError
 from netwright.core.files import read_bytes
 from netwright.data.known import respelt
+from netwright.nets.foundation import TRANSFORMER
 from netwright.nets.network import IDENTITIES, Builder, Network
 from netwright.runtime.card import CARD, WEIGHTS, Card
 from netwright.training.packing import copied, unpack
@@ -36,7 +37,10 @@ def delivered_network(folder: Path) -> Network:
 
 def transferred(folder: Path, architecture: Architecture, classes: Sequence[str]) -> dict[str, Tensor]:
     """The tensors of the model in `folder` that suit `architecture`. A class keeps its rows if it keeps its name."""
-    card, old = Card.read(folder / CARD), delivered_network(folder).state_dict()
+    card, network = Card.read(folder / CARD), delivered_network(folder)
+    if architecture.foundation:
+        network.get_submodule(TRANSFORMER).resize(architecture.size, architecture.foundation.zoom)  # type: ignore[operator]
+    old = network.state_dict()
     new, more = (copied(Builder(len(classes) + extra).build(architecture).state_dict()) for extra in (0, 1))
     pairs = [
         (i, card.classes.index(name)) for i, name in enumerate(respelt(classes, card.classes)) if name in card.classes

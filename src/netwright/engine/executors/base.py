@@ -21,6 +21,9 @@ class Executor(Protocol):
     def train(self, shares: Mapping[Architecture, float], schedule: LRSchedule, until: float, tick: Tick) -> None:
         """Give the candidates steps in proportion to `shares`, up to the time `until`."""
 
+    def cache_features(self, architecture: Architecture, seconds: float, tick: Tick) -> None:
+        """Run its frozen foundation model on the training images, for at most `seconds`."""
+
     def score(self, architectures: Sequence[Architecture], tick: Tick) -> Scores:
         """Proxy scores: those of the weights so far, on part of the validation images."""
 

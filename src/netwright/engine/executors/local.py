@@ -22,6 +22,11 @@ class LocalExecutor:
             learners = {self.weights.learner(architecture): share for architecture, share in shares.items()}
             self.weights.trainer.train(learners, schedule, until, tick)
 
+    def cache_features(self, architecture: Architecture, seconds: float, tick: Tick) -> None:
+        with self._budget.spending("features"):
+            until = self._budget.now() + seconds
+            self.weights.trainer.cache_features(self.weights.learner(architecture).network, until, tick)
+
     def score(self, architectures: Sequence[Architecture], tick: Tick) -> Scores:
         results: Scores = []
         start = self._budget.now()

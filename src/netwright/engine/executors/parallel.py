@@ -14,6 +14,7 @@ import torch
 from netwright.cluster.pool import WorkerHandle, WorkerLostError, WorkerPool
 from netwright.core.architecture import Architecture
 from netwright.data import file_transfer
+from netwright.data.augment import NO_FLIPS
 from netwright.data.dataset import Sample
 from netwright.engine.executors.base import Scores
 from netwright.engine.executors.local import LocalExecutor
@@ -32,14 +33,15 @@ type _Order = tuple[dict[Architecture, float], LRSchedule, float]  # a job's sha
 
 class ParallelExecutor:
     def __init__(self, weights: WeightStore, spec: TrainingSpec, proxy: list[Sample], pool: WorkerPool) -> None:
-        """Workers get the training images and `proxy`, those for proxy scores, and no others."""
+        """Workers get the training images, the unlabelled ones and `proxy`, those for proxy scores, and no others."""
         self._weights, self._budget, self._pool = weights, weights.budget, pool
         self._slice, self._salts, self.scoring_seconds, self._slowest_score = _LEAST_SLICE, itertools.count(), 0.0, 0.0
         spare = WeightStore(copy.copy(weights.trainer), weights.builder, weights.budget, weights.policy)
         self._fallback = LocalExecutor(spare, weights.task.validator(proxy))  # for while there are no workers
 
         def initialise(worker: WorkerHandle) -> None:
-            files = file_transfer.pack(spec.dataset.split("train") + proxy, spec.weights.values())
+            images = spec.dataset.split("train") + spec.dataset.unlabelled + proxy
+            files = file_transfer.pack(images, spec.weights.values())
             for parcel in () if pool.local else files:
                 worker.call("receive", parcel)
             worker.call("initialise", spec, proxy, self._budget.seconds, not pool.local)
@@ -61,6 +63,14 @@ class ParallelExecutor:
                 cost = self._budget.now() - now - seconds
                 self._slice = min(max(_LEAST_SLICE, _SLICE_PER_EXCHANGE * cost), 1.5 * self._slice)
                 tick()
+
+    def cache_features(self, architecture: Architecture, seconds: float, tick: Tick) -> None:
+        """Each worker needs them all."""
+        job = Job({}, {}, {}, LRSchedule(0, 0), seconds, False, NO_FLIPS, (0, 0), cached=architecture)
+        with self._budget.spending("features"):
+            self._pool.run(
+                [job] * self.parallelism, tick, lambda job: perform(self._fallback, job, tick), _PATIENCE + 2 * seconds
+            )
 
     def score(self, architectures: Sequence[Architecture], tick: Tick) -> Scores:
         with self._budget.spending("scoring"):
@@ -97,7 +107,8 @@ class ParallelExecutor:
         for shares, schedule, until in orders:
             keys, salt = {each: weights.key(each) for each in shares}, (trainer.steps, next(self._salts))
             sets = {key: packed(key) for key in keys.values()}
-            jobs.append(Job(keys, sets, shares if until > 0 else {}, schedule, until, scored, trainer.flips, salt))
+            shares, taught = (shares, trainer.taught) if until > 0 else ({}, ())
+            jobs.append(Job(keys, sets, shares, schedule, until, scored, trainer.flips, salt, taught))
         patience = _PATIENCE + 2 * max((job.until for job in jobs), default=0) + 10 * self._slowest_score
         answers = self._pool.run(jobs, tick, lambda job: perform(self._fallback, job, tick), patience)
         results = [

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from netwright.core.architecture import Architecture
 from netwright.core.recipe import Recipe
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Dataset
@@ -13,6 +14,7 @@ from netwright.engine.budget import Budget
 from netwright.engine.policy import SearchPolicy
 from netwright.engine.weight_store import WeightStore
 from netwright.nets.network import Builder
+from netwright.training.distillation import Distiller
 from netwright.training.packing import unpack
 from netwright.training.trainer import Trainer
 
@@ -29,6 +31,7 @@ class TrainingSpec:
     weights: dict[str, Path]  # pretrained, by family
     start: bytes | None  # of a model to fine-tune
     seed: int
+    teacher: Architecture | None = None
 
     def cache(self, folder: Path | None, threads: int) -> ImageCache:
         return ImageCache(self.max_side, self.dataset.pixel_range, folder=folder, threads=threads)
@@ -36,5 +39,8 @@ class TrainingSpec:
     def build(self, cache: ImageCache, device: torch.device, budget: Budget) -> WeightStore:
         kind = self.dataset.spec.load("training")
         task = kind(self.dataset, self.statistics, cache, self.recipe, metric=self.metric, suppression=self.suppression)
-        builder = Builder(task.num_classes, self.weights, self.seed, unpack(self.start) if self.start else None)
-        return WeightStore(Trainer(task, device, self.seed, budget.now), builder, budget, self.policy)
+        start, trainer = unpack(self.start) if self.start else None, Trainer(task, device, self.seed, budget.now)
+        builder = Builder(task.num_classes, self.weights, self.seed, start, self.teacher)
+        if self.teacher and self.teacher.image_level and self.recipe.distillation:
+            trainer.distiller = Distiller(builder.build(self.teacher).to(device), task.features)
+        return WeightStore(trainer, builder, budget, self.policy)

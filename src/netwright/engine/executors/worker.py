@@ -1,5 +1,6 @@
 """What a worker does: jobs that bring their weights with them, and take them back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -30,6 +31,8 @@ class Job:
     scored: bool
     flips: Flips
     salt: tuple[int, int]
+    taught: Sequence[Sample] = ()  # with a model's labels
+    cached: Architecture | None = None  # whose features to work out, in place of training
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ def perform(executor: LocalExecutor, job: Job, tick: Tick = lambda: None) -> Job
     weights.assignments, weights.trainer.flips = {each.digest: key for each, key in job.assignments.items()}, job.flips
     for key, data in job.sets.items():
         weights.sets[key].load(unpack(data), weights.trainer.device)
+    weights.trainer.taught = job.taught
     weights.trainer.reshuffle(*job.salt)
+    if job.cached:
+        executor.cache_features(job.cached, job.until, tick)
     before = {each: weights.steps(each) for each in job.assignments}
     executor.train(job.shares, job.schedule.shifted(start), start + job.until, tick)
     return JobResult(
@@ -80,6 +86,7 @@ class Worker:
         self._receiver.receive(parcel)
 
     def initialise(self, spec: TrainingSpec, proxy: list[Sample], budget: float, shipped: bool) -> None:
+        self._shipped = shipped
         if shipped:
             receiver, proxy = self._receiver, list(map(self._receiver.sample, proxy))
             splits = {name: list(map(receiver.sample, samples)) for name, samples in spec.dataset.splits.items()}
@@ -89,4 +96,5 @@ class Worker:
         self._executor = LocalExecutor(weights, weights.task.validator(proxy))
 
     def run(self, job: Job) -> JobResult:
-        return perform(self._executor, job)
+        taught = list(map(self._receiver.sample, job.taught)) if self._shipped else job.taught
+        return perform(self._executor, replace(job, taught=taught))

@@ -15,6 +15,7 @@ from netwright.engine.failures import CandidateError
 from netwright.engine.request import RunRequest
 from netwright.engine.schedulers.selection import fill_gap, next_incumbent
 from netwright.engine.strategy_log import LoggedStrategy
+from netwright.engine.teaching import Teaching
 from netwright.engine.trial_log import Candidate, TrialLog
 from netwright.spaces.base import Space
 from netwright.strategies.base import Proposal
@@ -36,18 +37,31 @@ class Phase(NamedTuple):
 
 class Scheduler[S: Space](ABC):
     def __init__(
-        self, space: S, request: RunRequest, *, executor: Executor, evaluator: Evaluator, log: TrialLog
+        self,
+        space: S,
+        request: RunRequest,
+        *,
+        executor: Executor,
+        evaluator: Evaluator,
+        log: TrialLog,
+        teacher: Architecture | None = None,
     ) -> None:
         self.space, self.evaluator, self.log, self._executor = space, evaluator, log, executor
         self._weights, self._state, self._policy = log.weights, log.state, log.weights.policy
         self._budget, self._limit = log.budget, evaluator.limit
         self.strategy = LoggedStrategy(lambda n: request.request.make_strategy(space, n, request["seed"]), space, log)
         self.int8 = request.int8 and not request.target and request.timed_in != "cuda"
+        self.teaching = Teaching(teacher, executor, evaluator, log, delivered=request.searches)
 
     def run(self, seeds: Mapping[Architecture, float]) -> None:
         """Spend the budget, but for what exporting needs. The finalists are then the log's active candidates."""
-        for phase in self._phases(seeds):
-            self._executor.train(*phase, self.log.report)
+        teaching, report = self.teaching, self.log.report
+        teaching.begin(list(seeds))
+        for shares, schedule, until in self._phases(seeds):
+            if teaching.has_images_to_label and (due := schedule.at(self._policy.label_at)) < until:
+                self._executor.train(shares | teaching.shares(sum(shares.values())), schedule, due, report)
+                teaching.label(self._incumbent())
+            self._executor.train(shares | teaching.shares(sum(shares.values())), schedule, until, report)
 
     def _phases(self, seeds: Mapping[Architecture, float]) -> Iterator[Phase]:
         log, state, share = self.log, self._state, self._policy.final_incumbent_share
@@ -97,7 +111,7 @@ class Scheduler[S: Space](ABC):
         wanted = floats + self.int8 * min(floats, policy.int8_share * seconds)
         reserve = min(wanted, max(policy.export_share * seconds, each))
         reserve += _TUNING_PASSES * state.scoring_seconds + _EXPORTER_START * state.timing_seconds
-        return LRSchedule(state.start, seconds - reserve - _CLOSING_SECONDS)
+        return LRSchedule(state.start, seconds - reserve - self.teaching.export_seconds - _CLOSING_SECONDS)
 
     def _phase(self, schedule: LRSchedule, end: float, incumbent_share: float | None) -> Phase:
         """For the active candidates, up to the share `end` of the schedule. The incumbent gets `incumbent_share` of the

@@ -116,7 +116,7 @@ def fill_gap(
     latencies: Mapping[Architecture, float], space: Space, seen: Collection[Architecture], span: float
 ) -> Proposal[Architecture] | None:
     """A smaller version of one of the models: below the fastest until the latencies differ by the factor `span`, and
-    then in the widest gap."""
+    then in the widest gap. A classifier or an embedder that could not share their weights would come too late."""
     order = sorted(latencies, key=latencies.__getitem__)
     gaps = sorted(
         ((latencies[faster] / latencies[slower]) ** 0.5, i + 1)
@@ -124,6 +124,11 @@ def fill_gap(
     )
     gaps.insert(0 if latencies[order[-1]] < span * latencies[order[0]] else len(gaps), (0.55, 0))
     for factor, i in gaps:
-        if (smaller := space.shrink(order[i], factor)) and smaller not in seen:
+        smaller = space.shrink(order[i], factor)
+        if (
+            smaller
+            and smaller not in seen
+            and not (smaller.image_level and smaller.sharing_group != order[i].sharing_group)
+        ):
             return Proposal(smaller, order[i])
     return None

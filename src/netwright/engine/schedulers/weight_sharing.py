@@ -34,7 +34,7 @@ class WeightSharingScheduler(Scheduler[Space]):
         if state.rounds is None:
             start = done if state.round == 1 else self._schedule.progress(self._budget.now())  # the budget has grown
             seconds_each = state.scoring_seconds / self._executor.parallelism + state.timing_seconds / 2
-            state.rounds = policy.rounds(self.space.stages, start, self._budget.remaining, seconds_each)
+            state.rounds = policy.rounds(self._stages, start, self._budget.remaining, seconds_each)
             self.strategy.renew(min(len(state.rounds) * policy.newcomers, log.room))
             self._tell(dict.fromkeys(log.active, True))
         for stage, end in state.rounds:
@@ -48,6 +48,12 @@ class WeightSharingScheduler(Scheduler[Space]):
             with log.transaction():
                 for candidate, better in redundant(log.active, self._incumbent(), policy).items():
                     log.record(candidate, "pruned", f"trial {better.number} is about as fast and as accurate")
+
+    @property
+    def _stages(self) -> tuple[str, ...]:
+        """A pretrained classifier or embedder only has its input size to vary, and the finalists cover that."""
+        settled = all(each.architecture.image_level and each.architecture.backbone.source for each in self.log.active)
+        return () if settled else self.space.stages
 
     def _round(
         self, end: float, decide: Callable[[Sequence[Candidate]], Verdicts], incumbent_share: float | None

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import Size
-from netwright.data.augment import Augmenter, crop_size
+from netwright.data.augment import Augmenter
 from netwright.data.dataset import Role, Sample
-from netwright.nets.network import Network, normalise
+from netwright.nets.network import Inputs, Network, normalise
 from netwright.nets.regions import Regions
 from netwright.runtime.card import Thresholds
 from netwright.tasks.base import Task, balancing_weights
@@ -36,7 +36,7 @@ class DetectionTask(Task):
     def crop(self, architecture: Architecture) -> Size:
         """It only needs to hold the largest objects with some surroundings. Small crops mean more steps."""
         longest = self.statistics.longest * architecture.side(self.statistics.image_side)
-        return crop_size(max(self.recipe.least_crop, 1.5 * longest), architecture)
+        return self._square_crop(max(self.recipe.least_crop, 1.5 * longest), architecture)
 
     def batch(
         self, samples: Sequence[Sample], architecture: Architecture, augmenter: Augmenter
@@ -57,11 +57,11 @@ class DetectionTask(Task):
         targets = Targets(boxes, labels, owners, ignored[:, :5], self._class_weights.to(device), crop, generator)
         return normalise(augmenter.recolour(images)), targets
 
-    def losses(self, network: Network, images: Tensor, targets: Targets, progress: float = 0) -> dict[str, Tensor]:
+    def losses(self, network: Network, images: Inputs, targets: Targets, progress: float = 0) -> dict[str, Tensor]:
         if isinstance(network.head, Regions):
             return two_stage_loss(network.head, network.features(images), targets)
         outputs, architecture = network(images), network.architecture
-        with torch.autocast(images.device.type, enabled=False):
+        with torch.autocast(targets.boxes.device.type, enabled=False):
             if architecture.head.kind == "retina":
                 return retina_loss(outputs, targets)
             return dense_loss(outputs, targets, architecture.neck.levels)

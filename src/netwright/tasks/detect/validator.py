@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.images import Pixels
 from netwright.data.augment import NO_FLIPS, Flips
 from netwright.data.cache import ImageCache
-from netwright.data.dataset import Role
+from netwright.data.dataset import Role, Sample
 from netwright.nets.network import Network
 from netwright.runtime.card import Thresholds
 from netwright.runtime.detections import Detections
@@ -21,7 +22,7 @@ from netwright.runtime.seams import join
 from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
 from netwright.tasks.assessment import Assessment, Case, chosen, resampling
-from netwright.tasks.base import Validator, batch_size
+from netwright.tasks.base import Labeller, Validator, batch_size
 from netwright.tasks.detect.graph import Suppression, detector_graph
 from netwright.tasks.detect.metrics import Objective, Scores, Truth
 from netwright.tasks.mirroring import Response
@@ -34,7 +35,9 @@ SUPPRESSIONS = (
 )
 _NOISE, _MERGER_MARGIN = 0.002, 0.005  # the gains for which to leave the first choice, and to pay for the merger's time
 _MOST_OBJECTS = 500  # of an image, for judging flips
+_DOUBTFUL = 0.6  # times the threshold: from here up to it, a box is neither an object to learn from nor background
 _Rows = Sequence[NDArray[Any]]
+_Infer = Callable[[Pixels], list[_Rows]]
 
 
 class DetectionValidator(Validator):
@@ -84,29 +87,56 @@ class DetectionValidator(Validator):
         resamples = self._objective.resampled(scores, least, resampling(len(samples)))
         return Assessment(fitness, thresholds, resamples, scores.summary(least)["class_ap"], cases)
 
+    def labeller(self, network: Network) -> tuple[float, Labeller]:
+        (scores,) = self.compare(network, self._options[:1])
+        least, infer = self._objective.threshold(scores), self._in_torch(network, self._options[:1])
+
+        def label(samples: Sequence[Sample]) -> list[Sample]:
+            predictions = self._predictions(samples, infer, network.architecture, batch_size(network), NO_FLIPS)
+            kept = (found.above(_DOUBTFUL * least) for (found,) in predictions)
+            return [
+                replace(
+                    sample,
+                    boxes=found.boxes,
+                    labels=found.indices.astype(np.int64),
+                    roles=np.where(found.scores >= least, Role.OBJECT, Role.DIFFICULT),
+                )
+                for sample, found in zip(samples, kept, strict=True)
+            ]
+
+        return self._objective.fitness(scores), label
+
     def assemble(self, layout: Layout, outputs: Sequence[_Rows]) -> Detections:
         return join(layout, [self._found(rows, 0, tile.size) for rows, tile in zip(outputs, layout.tiles, strict=True)])
 
     def scores(self, infer: Infer, architecture: Architecture) -> Scores:
         return self._scores(lambda images: [infer(images)], architecture, 1, NO_FLIPS)[0]
 
-    @torch.no_grad()
     def compare(self, network: Network, options: Sequence[Suppression], flips: Flips = NO_FLIPS) -> list[Scores]:
         """Each option's scores, from one pass of the network."""
+        return self._scores(self._in_torch(network, options), network.architecture, batch_size(network), flips)
+
+    def _in_torch(self, network: Network, options: Sequence[Suppression]) -> _Infer:
         graph = detector_graph(network, len(self._truth.classes), self._truth.cap)
         device = next(network.parameters()).device
 
+        @torch.no_grad()
         def infer(images: Pixels) -> list[_Rows]:
             candidates = graph.candidates(torch.from_numpy(images).to(device))
             return [[output.cpu().numpy() for output in graph.select(candidates, option)] for option in options]
 
-        return self._scores(infer, network.architecture, batch_size(network), flips)
+        return infer
 
-    def _scores(
-        self, infer: Callable[[Pixels], list[_Rows]], architecture: Architecture, batch: int, flips: Flips
-    ) -> list[Scores]:
+    def _scores(self, infer: _Infer, architecture: Architecture, batch: int, flips: Flips) -> list[Scores]:
+        predictions = self._predictions(self._truth.samples, infer, architecture, batch, flips)
+        return [self._truth.score(each) for each in zip(*predictions, strict=True)]
+
+    def _predictions(
+        self, samples: Sequence[Sample], infer: _Infer, architecture: Architecture, batch: int, flips: Flips
+    ) -> list[list[Detections]]:
+        """For each image, and each of the results that `infer` gives."""
         predictions = []
-        for layout, tiles in view(self._truth.samples, self._cache, architecture, infer, batch, flips):
+        for layout, tiles in view(samples, self._cache, architecture, infer, batch, flips):
             parts = (
                 [self._found(rows, place, tile.size) for rows in results]
                 for (results, place), tile in zip(tiles, layout.tiles, strict=True)
@@ -114,7 +144,7 @@ class DetectionValidator(Validator):
             predictions.append([join(layout, each) for each in zip(*parts, strict=True)])
             for found, axis in itertools.product(predictions[-1], np.flatnonzero(flips.ways).tolist()):
                 found.boxes[:, [axis, axis + 2]] = layout.original[axis] - found.boxes[:, [axis + 2, axis]]
-        return [self._truth.score(each) for each in zip(*predictions, strict=True)]
+        return predictions
 
     def _found(self, rows: _Rows, image: int, visible: tuple[int, int]) -> Detections:
         return Detections.from_outputs(rows, image, visible, self._truth.classes, self._truth.classes)

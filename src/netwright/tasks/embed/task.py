@@ -14,7 +14,7 @@ from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
 from netwright.nets.exclusive import separability
 from netwright.nets.image_level_heads import Embedder
-from netwright.nets.network import Network
+from netwright.nets.network import Inputs, Network
 from netwright.runtime.card import Matching
 from netwright.runtime.impostors import impostor_cosines
 from netwright.runtime.session import Infer
@@ -35,7 +35,7 @@ class EmbeddingTask(ImageLevelTask):
     def num_classes(self) -> int:
         return len(self._identities)
 
-    def losses(self, network: Network, images: Tensor, targets: Tensor, progress: float = 0) -> dict[str, Tensor]:
+    def losses(self, network: Network, images: Inputs, targets: Tensor, progress: float = 0) -> dict[str, Tensor]:
         labels = torch.searchsorted(self._identities.to(targets.device), targets)
         return {"identity": cast(Embedder, network.head).identities(network(images)[0], labels, progress)}
 

@@ -1,6 +1,7 @@
 """Segmentation as a `Task`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,18 +13,21 @@ from torch.nn import functional
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import Pixels, Size
-from netwright.data.augment import NO_FLIPS, Augmenter, Flips, crop_size
+from netwright.data.augment import NO_FLIPS, Augmenter, Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
-from netwright.nets.network import Network, normalise
+from netwright.data.statistics import RARE_SHARE
+from netwright.data.unlabelled import PredictedMask
+from netwright.nets.network import Inputs, Network, normalise
 from netwright.runtime.segmentation import Segmentation, join_masks
 from netwright.runtime.session import Infer
-from netwright.runtime.tiles import Layout
+from netwright.runtime.tiles import Layout, Tile
 from netwright.tasks.assessment import Assessment, Case, chosen, resampling
-from netwright.tasks.base import Task, Validator, balancing_weights, batch_size, in_torch
+from netwright.tasks.base import Labeller, Task, Validator, balancing_weights, batch_size, in_torch
 from netwright.tasks.mirroring import Response
 from netwright.tasks.segment.loss import segment_losses
 from netwright.tasks.segment.metrics import Confusion
+from netwright.tasks.segment.rarity import RareClasses, best_shift, holders
 from netwright.tasks.viewing import view
 
 _CROP_SHARE, _CROP_MARGIN = 0.375, 32  # a crop's least share of the image's side, and what context adds to the usual
@@ -35,28 +39,35 @@ class SegmentationTask(Task):
     def _class_weights(self) -> Tensor:
         return balancing_weights(np.pad(self.statistics.areas, (0, self.num_classes - len(self.statistics.areas))), 100)
 
+    @cached_property
+    def _rarity(self) -> RareClasses:
+        return RareClasses(self.dataset, self.statistics, self.cache, RARE_SHARE * self.recipe.favour_rare)
+
+    def repeats(self, samples: Sequence[Sample]) -> NDArray[np.float64]:
+        return self._rarity.repeats(samples)
+
     def crop(self, architecture: Architecture) -> Size:
         side = max(self.recipe.least_crop + _CROP_MARGIN, _CROP_SHARE * architecture.side(self.statistics.image_side))
-        return crop_size(side, architecture)
+        return self._square_crop(side, architecture)
 
     def batch(
         self, samples: Sequence[Sample], architecture: Architecture, augmenter: Augmenter
     ) -> tuple[Tensor, Tensor]:
         crop = self.crop(architecture)
-        samples, images, placements = augmenter.crops(samples, self.cache, architecture, crop)
+        samples, images, placements = augmenter.crops(samples, self.cache, architecture, crop, self._rarity.foci)
         masks = zip(self.cache.masks(samples), placements, strict=True)
         labels = np.stack([placement.mask(mask, crop, _LABEL_STRIDE) for mask, placement in masks])
         return normalise(augmenter.recolour(images)), torch.from_numpy(labels).to(images.device).long()
 
-    def losses(self, network: Network, images: Tensor, targets: Tensor, progress: float = 0) -> dict[str, Tensor]:
-        return segment_losses(network(images)[0], targets, self._class_weights.to(images.device))
+    def losses(self, network: Network, images: Inputs, targets: Tensor, progress: float = 0) -> dict[str, Tensor]:
+        return segment_losses(network(images)[0], targets, self._class_weights.to(targets.device), self._rarity.classes)
 
     @staticmethod
     def build_graph(network: Network, classes: int, thresholds: object = None) -> nn.Module:
         return SegmenterGraph(network).eval()
 
     def validator(self, samples: Sequence[Sample]) -> SegmentationValidator:
-        return SegmentationValidator(samples, self.dataset.classes, self.cache)
+        return SegmentationValidator(samples, self.dataset.classes, self.cache, self._rarity.classes)
 
 
 class SegmenterGraph(nn.Module):
@@ -76,8 +87,42 @@ class SegmenterGraph(nn.Module):
 
 
 class SegmentationValidator(Validator):
-    def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cache: ImageCache) -> None:
-        self._samples, self._classes, self._cache = samples, classes, cache
+    def __init__(
+        self, samples: Sequence[Sample], classes: Sequence[str], cache: ImageCache, rare: Sequence[int] = ()
+    ) -> None:
+        self._samples, self._classes, self._cache, self._rare = samples, classes, cache, rare
+
+    @torch.no_grad()
+    def tune(self, network: Network) -> list[None]:
+        """Shifts the logits of rare classes, so that they are found in the images that have them, and in no others."""
+        head, holds = network.get_submodule("head.logits"), holders(self._samples, self._rare)
+        if holds:
+            margins, bias = self._margins(network, list(holds)), head.get_parameter("bias")
+            bias.data = bias.data.clone()  # it was a view of the shared weights
+            for (label, truth), column in zip(holds.items(), margins.T, strict=True):
+                bias[label] += best_shift(column, truth)
+        return [None]
+
+    def _margins(self, network: Network, labels: list[int]) -> NDArray[np.float32]:
+        """[images, labels]: by how much each class leads all others, where it does so most."""
+        device, architecture = next(network.parameters()).device, network.architecture
+
+        def infer(images: Pixels) -> NDArray[np.float32]:
+            (logits,) = network(normalise(torch.from_numpy(images).to(device)))
+            first, second = logits.topk(2, 1).values.split(1, 1)
+            return (logits[:, labels] - torch.where(logits[:, labels] == first, second, first)).cpu().numpy()
+
+        def most(maps: NDArray[np.float32], tile: Tile) -> NDArray[np.float32]:
+            columns, rows = np.ceil(np.multiply(maps.shape[:0:-1], tile.size) / architecture.size).astype(int)
+            return maps[:, :rows, :columns].max((1, 2))
+
+        images = view(self._samples, self._cache, architecture, infer, batch_size(network), NO_FLIPS)
+        return np.array(
+            [
+                np.max([most(maps[place], tile) for (maps, place), tile in zip(tiles, layout.tiles, strict=True)], 0)
+                for layout, tiles in images
+            ]
+        )
 
     def respond(self, network: Network, mirror: Flips) -> Response:
         confusion = self._confusion(
@@ -96,6 +141,19 @@ class SegmentationValidator(Validator):
         return Assessment(
             summary["miou"], None, confusion.resampled(resampling(len(errors))), summary["class_iou"], cases
         )
+
+    def labeller(self, network: Network) -> tuple[float, Labeller]:
+        infer, batch = in_torch(SegmenterGraph(network)), batch_size(network)
+
+        def label(samples: Sequence[Sample]) -> list[Sample]:
+            masks = self._masks(samples, infer, network.architecture, batch, NO_FLIPS)
+            found = ((PredictedMask.of(mask), np.flatnonzero(np.bincount(mask.ravel()))) for mask in masks)
+            return [
+                replace(sample, mask=mask, labels=labels, roles=np.zeros_like(labels))
+                for sample, (mask, labels) in zip(samples, found, strict=True)
+            ]
+
+        return self.score(network), label
 
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> Pixels:
         return join_masks(layout, [masks[0] for (masks,) in outputs])

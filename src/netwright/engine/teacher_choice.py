@@ -1,0 +1,51 @@
+"""Whether a run has a teacher, and at which size."""
+
+from netwright.core.architecture import Architecture
+from netwright.core.foundation import DINOV2
+from netwright.core.recipe import Recipe
+from netwright.data.dataset import Dataset
+from netwright.data.statistics import Statistics
+from netwright.engine.policy import SearchPolicy
+from netwright.engine.request import RunRequest
+from netwright.nets.foundation import outline, transformer_macs
+from netwright.spaces.teachers import teachers
+
+_MACS_IN_A_STEP = 3e9  # that a transformer manages in the time of a small training step
+_EXPORT_STEPS = 300  # the time to build, time and export one
+_LEAST_SIDE = 96  # of the images. In thumbnails, a transformer's patches see too little.
+_MOST_VALIDATION, _MOST_UNLABELLED = 500, 1000  # images that the plan allows for
+
+
+def steps_for_an_image(teacher: Architecture) -> float:
+    """The time of its transformer on a CPU, in small training steps."""
+    assert teacher.foundation
+    width, height = (round(side * teacher.foundation.zoom) for side in teacher.size)
+    return transformer_macs(outline(teacher.foundation.model), (width, height)) / _MACS_IN_A_STEP
+
+
+def choose_teacher(
+    request: RunRequest,
+    dataset: Dataset,
+    statistics: Statistics,
+    settings: tuple[SearchPolicy, Recipe],
+    speed: tuple[float, float],
+    *,
+    gpu: bool,
+) -> Architecture | None:
+    """The largest that its share of the budget pays for. If none is that small, one that the user named is the
+    smallest. `speed` has the budget in seconds, and in small training steps."""
+    named, options, (policy, recipe) = request.named_teacher, request.request, settings
+    suits = request["pretrained"] and options.space == "auto" and not options.is_speckle(dataset)
+    own = request.model or (options.architecture and options.architecture.foundation)
+    if request["teacher"] == "none" or not (named or (suits and not own and statistics.image_side >= _LEAST_SIDE)):
+        return None
+    teaches = bool(dataset.unlabelled or (recipe.distillation and dataset.spec.labels == "image"))
+    images = min(len(dataset.split("val")), _MOST_VALIDATION)
+    images += 0 if gpu else len(dataset.split("train")) + min(len(dataset.unlabelled), _MOST_UNLABELLED)
+    candidates = teachers(named or DINOV2, options.auto_space(dataset, statistics, speed[1], request.tiles))
+    for teacher in candidates if named or not candidates[0].tiling else ():
+        steps = steps_for_an_image(teacher)
+        useful = named or teaches or (request.searches and 1000 * steps * speed[0] / speed[1] < request.most_ms)
+        if useful and _EXPORT_STEPS + images * steps <= policy.teacher_share * (1 + teaches) * speed[1]:
+            return teacher
+    return candidates[-1] if named else None

@@ -1,0 +1,46 @@
+"""The order in which training draws its images."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from netwright.core.architecture import Architecture
+from netwright.data.dataset import Sample
+from netwright.tasks.base import Task
+
+_LABELLED_SHARE = 0.3  # of the images that are drawn, at least, beside those that a model has labelled
+
+
+class Sampler:
+    """A network on cached features keeps to the training images that have them. The others also get `taught`."""
+
+    def __init__(self, task: Task, taught: Sequence[Sample], rng: np.random.Generator) -> None:
+        self._task, self._labelled, self._taught, self._rng = task, task.dataset.split("train"), taught, rng
+        self._orders: dict[tuple[bool, bool], Iterator[Sample]] = {}
+
+    def draw(self, architecture: Architecture, count: int) -> list[Sample]:
+        cached = self._task.is_cached(architecture)
+        if (key := (cached, cached and self._task.features.full)) not in self._orders:
+            self._orders[key] = self._order(*key)
+        return list(itertools.islice(self._orders[key], count))
+
+    def _order(self, cached: bool, full: bool) -> Iterator[Sample]:
+        task, labelled, taught = self._task, self._labelled, () if cached else self._taught
+        labelled = [each for each in labelled if not full or each in task.features] or labelled
+        repeats = task.repeats(samples := [*labelled, *taught])
+        repeats[: len(labelled)] *= max(1, _LABELLED_SHARE / (1 - _LABELLED_SHARE) * len(taught) / len(labelled))
+        return shuffled(samples, self._rng, repeats)
+
+
+def shuffled(samples: Sequence[Sample], rng: np.random.Generator, repeats: ArrayLike = 1) -> Iterator[Sample]:
+    """Epoch after epoch, without end. In each, a sample comes as often as `repeats` says, on average."""
+    whole, part = np.divmod(np.broadcast_to(np.asarray(repeats), len(samples)), 1)
+    while True:
+        counts = whole.astype(int) + (rng.random(len(samples)) < part if part.any() else 0)
+        yield from (samples[i] for i in rng.permutation(np.repeat(np.arange(len(samples)), counts)).tolist())
+
+
+def batches(samples: Iterator[Sample], size: int) -> Iterator[list[Sample]]:
+    return map(list, itertools.batched(samples, size, strict=False))
