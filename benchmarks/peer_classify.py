@@ -61,7 +61,7 @@ def probe(network, training, validation):
         return torch.cat([network.forward_features(NORMALISE(x))[:, 0] for x in images.split(8)]), labels
 
     training, validation = tokens(*training), tokens(*validation)
-    fits = [LogisticRegression(C=c, max_iter=2000).fit(*training) for c in (0.001, 0.01, 0.1, 1, 10)]
+    fits = [LogisticRegression(alpha=each, max_iter=2000).fit(*training) for each in (1000, 100, 10, 1, 0.1)]
     best = max(fits, key=lambda each: each.score(*validation))
     network.head.weight[-len(best.coef_) :], network.head.weight[: -len(best.coef_)] = torch.tensor(best.coef_), 0
     network.head.bias[-len(best.coef_) :] = torch.tensor(best.intercept_)  # two classes get one row

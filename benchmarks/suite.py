@@ -1,36 +1,19 @@
-"""Compares Netwright with a COCO-pretrained YOLO on the detection sets of docs/benchmarks.md.
+"""Compares Netwright with its peers on the public sets of docs/benchmarks.md.
 
     python benchmarks/suite.py DATA --weights yolov5n.safetensors --out DIR
 
-DATA holds a folder for each set. The peer's input size, and then its learning rate, are chosen on validation data in
-short runs. It then trains for all its epochs, and Netwright gets a quarter of that time. Last, each gets five minutes.
-What already lies in --out is not run again.
+DATA holds a folder for each set. For detection, the peer is a COCO-pretrained YOLO. Its input size, and then its
+learning rate, are chosen on validation data in short runs. It then trains for all its epochs, and Netwright gets a
+quarter of that time. Last, for every task, each side gets five minutes. What already lies in --out is not run again.
 """
 
 import argparse
-import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from compare import Entrant, enter, report, timed, validation_score
-from peer_detect import write_yolo
+from sets import SETS, prepared
 
-from netwright.data.holding_out import hold_out_images
-from netwright.data.reading import read_dataset
-
-SETS = {"construction-safety": None, "cards": "voc", "wood-logs": None, "road-signs": None, "hit-uav": None}  # formats
-
-
-def with_three_splits(data, format, folder):
-    """One copy for all entrants. A set without a test split gives up some of its training images for one."""
-    if not (folder / "data.yaml").exists():
-        dataset = read_dataset(data, format=format)
-        if "test" not in dataset.splits:
-            train, test = hold_out_images(dataset.split("train"), None, dataset.pixel_range, data, [])
-            dataset = replace(dataset, splits=dataset.splits | {"train": train, "test": test})
-        shutil.rmtree(folder, ignore_errors=True)
-        write_yolo(dataset, folder, dataset.splits)
-    return read_dataset(folder)
+SHORT_PEERS = {"segment": ["unet_mobilenetv4@320", "unet_resnet18@320"], "classify": ["mobilenetv4@224", "dinov2@224"]}
 
 
 def main():
@@ -42,11 +25,18 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="+", default=[320, 416, 640])
     parser.add_argument("--rates", nargs="+", default=["0.5", "1", "2"], help="times Ultralytics' own")
     parser.add_argument("--epochs", type=int, default=50)
-    parser.add_argument("--short", default="5m", help="the equal budget, or none")
+    parser.add_argument("--short", default="5m", help="the equal budget")
+    parser.add_argument("--rounds", nargs="+", choices=["full", "short"], default=["full", "short"], help="to detect")
     args = parser.parse_args()
     for name in args.sets:
         out = args.out / name
-        dataset = with_three_splits(args.data / name, SETS[name], out / "data")
+        dataset = prepared(args.data / name, out / "data")
+        if dataset.task in SHORT_PEERS:
+            for what in (*SHORT_PEERS[dataset.task], "search"):
+                enter(dataset, Entrant(what, args.short), out / "short")
+            print(f"\n{name}, short")
+            report(timed(dataset, out / "short"))
+            continue
 
         def best(options, dataset=dataset, out=out):
             entrants = [Entrant(each, f"{max(1, args.epochs // 5)}e", 0, args.weights) for each in options]
@@ -57,7 +47,7 @@ def main():
         sized = best([f"{args.weights.stem}@{size}x1" for size in args.sizes]).removesuffix("x1")
         peer = best([f"{sized}x{rate}" for rate in args.rates])
         rounds = [("full", f"{args.epochs}e", "25%"), ("short", args.short, args.short)]
-        for folder, theirs, ours in rounds[: 1 + (args.short != "none")]:
+        for folder, theirs, ours in (each for each in rounds if each[0] in args.rounds):
             enter(dataset, Entrant(peer, theirs, 0, args.weights), out / folder)
             enter(dataset, Entrant("search", ours), out / folder)
             print(f"\n{name}, {folder}")

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import threading
 import time
 from pathlib import Path
@@ -22,6 +23,7 @@ from netwright.tasks.detect.task import DetectionTask
 from netwright.training import trainer as training
 from netwright.training.device import using_threads
 from netwright.training.muon import orthogonalised
+from netwright.training.sampling import echoed, shuffled
 from netwright.training.schedule import LRSchedule
 from netwright.training.sharing import SharedWeights
 
@@ -226,3 +228,16 @@ def test_the_faster_precision_is_kept(half, chosen):
         using = learner.prefers_bfloat16()
         learner.step_seconds[using].append(first * (half if using else 1))
     assert learner.prefers_bfloat16() == chosen
+
+
+def test_large_photos_are_decoded_gradually_and_small_ones_at_once():
+    def decoded(size, draws):
+        samples, cache = [Sample(Path(str(i)), size, "", *[np.zeros(0)] * 3) for i in range(1000)], set()
+        rng = np.random.default_rng(0)
+        for sample in itertools.islice(echoed(shuffled(samples, rng), cache, rng), draws):
+            cache.add(sample)
+        return len(cache)
+
+    assert decoded((1600, 1200), 1000) == 1000
+    assert 150 < decoded((4000, 3000), 1000) < 250
+    assert decoded((4000, 3000), 9000) == 1000

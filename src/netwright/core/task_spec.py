@@ -62,7 +62,7 @@ TASKS = {  # where a format serves several, the first is the default
             agreement_measure="share of boxes that both find",
             draw="netwright.runtime.drawing:draw",
             class_metric="AP",
-            options=frozenset({"tiles", "suppression", "min_score", "heat_map", "coco", "unlabelled"}),
+            options=frozenset({"tiles", "suppression", "min_score", "heat_map", "coco", "teacher", "unlabelled"}),
             spaces=("auto", "sm-nas", "spinenet"),
         ),
         TaskSpec(
@@ -80,7 +80,7 @@ TASKS = {  # where a format serves several, the first is the default
             agreement_measure="share of pixels with the same class",
             draw="netwright.runtime.drawing:draw_mask",
             class_metric="IoU",
-            options=frozenset({"tiles", "unlabelled"}),
+            options=frozenset({"tiles", "teacher", "unlabelled"}),
             spaces=("auto", "spinenet", "auto-deeplab"),
         ),
         TaskSpec(
@@ -98,7 +98,7 @@ TASKS = {  # where a format serves several, the first is the default
             agreement_measure="share of probability in the same class",
             draw="netwright.runtime.drawing:draw_label",
             class_metric="recall",
-            options=frozenset({"speckle", "robustness", "unlabelled"}),
+            options=frozenset({"speckle", "robustness", "teacher", "unlabelled"}),
         ),
         TaskSpec(
             name="embed",
@@ -114,7 +114,7 @@ TASKS = {  # where a format serves several, the first is the default
             agreement="netwright.deploy.agreement:of_embeddings",
             agreement_measure="cosine between the embeddings",
             class_metric="recall@1",
-            options=frozenset({"speckle", "loss", "exclusive"}),
+            options=frozenset({"speckle", "loss", "exclusive", "teacher"}),
             has_classes=False,
             open_set=True,
             stateful_loss=True,

@@ -27,6 +27,9 @@ class ImageCache:
         files = iter(self._load([sample.path for sample in samples if sample.array is None], self._decode))
         return [next(files) if each.array is None else np.asarray(each.read(self.pixel_range)) for each in samples]
 
+    def __contains__(self, sample: Sample) -> bool:
+        return sample.array is not None or sample.path in self.arrays
+
     def masks(self, samples: Sequence[Sample]) -> list[Pixels]:
         """[H, W] labels, at the originals' size."""
         return self._load([sample.mask for sample in samples], lambda mask: mask.read())

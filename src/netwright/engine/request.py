@@ -131,6 +131,7 @@ class RunRequest(Value):
         """Refuse options that do not suit the data."""
         self.request.require(dataset)
         dataset.spec.require(tiles=self.tiles, suppression=self["suppression"] != "auto", unlabelled=self["unlabelled"])
+        dataset.spec.require(teacher=self.named_teacher)
         if self.request.is_speckle(dataset) and (self.named_teacher or self["unlabelled"]):
             raise InputError("Speckle frames take neither a --teacher nor --unlabelled images.")
         self.flips(dataset)

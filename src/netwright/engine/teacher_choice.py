@@ -35,9 +35,7 @@ def choose_teacher(
     """The largest that its share of the budget pays for. If none is that small, one that the user named is the
     smallest. `speed` has the budget in seconds, and in small training steps."""
     named, options, (policy, recipe) = request.named_teacher, request.request, settings
-    suits = request["pretrained"] and options.space == "auto" and not options.is_speckle(dataset)
-    own = request.model or (options.architecture and options.architecture.foundation)
-    if request["teacher"] == "none" or not (named or (suits and not own and statistics.image_side >= _LEAST_SIDE)):
+    if not (named or (request["teacher"] == "auto" and _suits(request, dataset, statistics))):
         return None
     teaches = bool(dataset.unlabelled or (recipe.distillation and dataset.spec.labels == "image"))
     images = min(len(dataset.split("val")), _MOST_VALIDATION)
@@ -49,3 +47,11 @@ def choose_teacher(
         if useful and _EXPORT_STEPS + images * steps <= policy.teacher_share * (1 + teaches) * speed[1]:
             return teacher
     return candidates[-1] if named else None
+
+
+def _suits(request: RunRequest, dataset: Dataset, statistics: Statistics) -> bool:
+    options = request.request
+    photographs = statistics.image_side >= _LEAST_SIDE and not options.is_speckle(dataset)
+    has_its_own = request.model or (options.architecture and options.architecture.foundation)
+    allowed = request["pretrained"] and options.space == "auto" and "teacher" in dataset.spec.options
+    return photographs and allowed and not has_its_own

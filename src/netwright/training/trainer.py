@@ -178,7 +178,7 @@ class Trainer:
             norm.reset_running_stats()
         forward = network.features if set(norms).isdisjoint(network.head.modules()) else network
         rng = np.random.default_rng(self.seed)  # the same images for every candidate, or chance would rank them
-        sampler = Sampler(self.task, (), rng)
+        sampler = Sampler(self.task, (), rng, echo=False)
         for count in range(1, 1 + most * bool(norms)):
             for norm in norms:
                 norm.momentum = 1 / count
