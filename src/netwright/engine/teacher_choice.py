@@ -13,7 +13,7 @@ from netwright.spaces.teachers import teachers
 _MACS_IN_A_STEP = 3e9  # that a transformer manages in the time of a small training step
 _EXPORT_STEPS = 300  # the time to build, time and export one
 _LEAST_SIDE = 96  # of the images. In thumbnails, a transformer's patches see too little.
-_MOST_VALIDATION, _MOST_UNLABELLED = 500, 1000  # images that the plan allows for
+_MOST_VALIDATION, _MOST_UNLABELLED = 500, 400  # images that the plan allows for
 
 
 def steps_for_an_image(teacher: Architecture) -> float:

@@ -9,7 +9,8 @@ from netwright.engine.executors.base import Executor
 from netwright.engine.failures import CandidateError
 from netwright.engine.trial_log import TEACHER, Candidate, TrialLog
 
-_FEATURE_SHARE, _LABELLING_SHARE = 0.4, 0.45  # of the time that is left, at most
+_FEATURE_SHARE, _LABELLING_SHARE = 0.4, 0.35  # of the time that is left, at most
+_SHARE_BEFORE_LABELLING = 0.6  # of the steps, since all that follows depends on its labels
 _CHUNK = 8  # images that are labelled between looks at the clock
 _CHEAP_STEPS = 3  # on a whole image's cached features, for each step of the other candidates
 _EXPORT_TIMINGS, _TIMING_CALLS = 5, 10
@@ -72,6 +73,7 @@ class Teaching:
         if not teacher or not (self.finalist or self._unlabelled):
             return {}
         share, architecture = self._weights.policy.teacher_steps, teacher.architecture
+        share = max(share, _SHARE_BEFORE_LABELLING * self.has_images_to_label)
         if trainer.task.is_cached(architecture):
             return {architecture: others * (_CHEAP_STEPS if architecture.image_level else share / (1 - share))}
         slowest = max(each.latency_ms for each in self._log.active) if trainer.device.type == "cpu" else 0

@@ -28,6 +28,7 @@ class Sizer:
 
     statistics: Statistics
     tiled: bool
+    stretch: bool = False  # whether whole images fill the input
 
     @classmethod
     def of(cls, statistics: Statistics, side: float, tiles: bool | None) -> Self:
@@ -54,6 +55,8 @@ class Sizer:
     def fields(self, side: float) -> dict[str, Any]:
         """Tiles are cut to cover a typical image without waste."""
         whole = frame(side, self.statistics.aspect)
+        if self.stretch:
+            return {"size": frame(side, self.statistics.mixed_aspect or 1), "stretch": True}
         if not self.tiled:
             return {"size": whole}
         overlap = min(self._overlap(max(whole)), _TILE)

@@ -34,9 +34,10 @@ class DetectionTask(Task):
         self._class_weights = balancing_weights(counts, 25)
 
     def crop(self, architecture: Architecture) -> Size:
-        """It only needs to hold the largest objects with some surroundings. Small crops mean more steps."""
+        """It holds the largest objects, with surroundings if those are cheap. Small crops mean more steps."""
+        least = self.recipe.least_crop
         longest = self.statistics.longest * architecture.side(self.statistics.image_side)
-        return self._square_crop(max(self.recipe.least_crop, 1.5 * longest), architecture)
+        return self._square_crop(max(least, min(1.5 * longest, max(1.5 * least, longest))), architecture)
 
     def batch(
         self, samples: Sequence[Sample], architecture: Architecture, augmenter: Augmenter

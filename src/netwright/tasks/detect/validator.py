@@ -35,7 +35,7 @@ SUPPRESSIONS = (
 )
 _NOISE, _MERGER_MARGIN = 0.002, 0.005  # the gains for which to leave the first choice, and to pay for the merger's time
 _MOST_OBJECTS = 500  # of an image, for judging flips
-_DOUBTFUL = 0.6  # times the threshold: from here up to it, a box is neither an object to learn from nor background
+_DOUBTFUL = 0.5  # times the threshold: from here up to it, a box is neither an object to learn from nor background
 _Rows = Sequence[NDArray[Any]]
 _Infer = Callable[[Pixels], list[_Rows]]
 
@@ -89,22 +89,33 @@ class DetectionValidator(Validator):
 
     def labeller(self, network: Network) -> tuple[float, Labeller]:
         (scores,) = self.compare(network, self._options[:1])
-        least, infer = self._objective.threshold(scores), self._in_torch(network, self._options[:1])
+        thresholds, infer = self._class_thresholds(scores), self._in_torch(network, self._options[:1])
+
+        def labelled(sample: Sample, found: Detections) -> Sample:
+            ratios = found.scores / thresholds[found.indices]
+            kept, roles = ratios >= _DOUBTFUL, np.where(ratios >= 1, Role.OBJECT, Role.DIFFICULT)
+            return replace(
+                sample, boxes=found.boxes[kept], labels=found.indices[kept].astype(np.int64), roles=roles[kept]
+            )
 
         def label(samples: Sequence[Sample]) -> list[Sample]:
             predictions = self._predictions(samples, infer, network.architecture, batch_size(network), NO_FLIPS)
-            kept = (found.above(_DOUBTFUL * least) for (found,) in predictions)
-            return [
-                replace(
-                    sample,
-                    boxes=found.boxes,
-                    labels=found.indices.astype(np.int64),
-                    roles=np.where(found.scores >= least, Role.OBJECT, Role.DIFFICULT),
-                )
-                for sample, found in zip(samples, kept, strict=True)
-            ]
+            return [labelled(sample, found) for sample, (found,) in zip(samples, predictions, strict=True)]
 
         return self._objective.fitness(scores), label
+
+    def _class_thresholds(self, scores: Scores) -> NDArray[np.float64]:
+        """At which each class is found as often as it occurs. Under one for all, rare classes would be taught as
+        background. It is at least half of that one."""
+        common = self._objective.threshold(scores)
+        labels = np.concatenate([each.labels[each.roles == Role.OBJECT] for each in self._truth.samples])
+        found, indices = (
+            np.concatenate(each) for each in zip(*((x.scores, x.indices) for x in scores.predictions), strict=True)
+        )
+        thresholds = np.full(len(self._truth.classes), common)
+        for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
+            thresholds[label] = np.sort(found[indices == label])[-count:].min(initial=1)
+        return thresholds.clip(min=common / 2)
 
     def assemble(self, layout: Layout, outputs: Sequence[_Rows]) -> Detections:
         return join(layout, [self._found(rows, 0, tile.size) for rows, tile in zip(outputs, layout.tiles, strict=True)])
