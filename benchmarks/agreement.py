@@ -28,7 +28,7 @@ def torch_predictions(model, samples):
     graph = detector_graph(network, len(card.classes), chosen.max_detections, suppression)
     for sample in samples:
         image = read_image(sample.path, card.resize.pixel_range)
-        layout, parts = Layout.of(image.size, card.input_size, card.architecture.tiling, card.architecture.stretch), []
+        layout, parts = Layout.of(image.size, card.input_size, card.architecture.tiling), []
         for tile in layout.tiles:
             with torch.no_grad():
                 outputs = [output.numpy() for output in graph(torch.from_numpy(layout.pixels(image, tile))[None])]

@@ -8,7 +8,7 @@ import unicodedata
 import numpy as np
 import pytest
 from PIL import Image
-from writers import CLASSES, WRITERS, edit, edit_json, random_set, save, write_blocks, write_coco, write_voc, write_yolo
+from writers import CLASSES, WRITERS, edit, edit_json, random_set, save, write_coco, write_voc, write_yolo
 
 import netwright
 from netwright import InputError
@@ -306,17 +306,3 @@ def test_the_limits_on_bytes_classes_pixels_and_parameters(tmp_path, monkeypatch
     huge.replace(backbone=huge.backbone.replace(scale=4, repeats=8)).write(tmp_path / "huge.json")
     with pytest.raises(InputError, match="the limit is 1,000,000,000"):
         netwright.describe(tmp_path / "huge.json")
-
-
-def test_portrait_and_landscape_photos_both_fill_the_input_and_get_their_own_boxes_back(tmp_path):
-    for name, size in (("wide", (96, 64)), ("tall", (64, 96))):
-        for file in sorted(write_blocks(tmp_path / name, {"train": 16, "val": 5}, size).rglob("*.*")):
-            target = tmp_path / "mixed" / file.relative_to(tmp_path / name)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            file.rename(target if file.suffix == ".yaml" else target.with_stem(name + file.stem))
-    options = {"pretrained": False, "int8": False, "flips": "none", "policy": {"finalists": 1, "max_rounds": 0}}
-    best = netwright.search(tmp_path / "mixed", budget=24, out=tmp_path / "run", **options).models[-1]
-    card, scores = netwright.load(best.path).card, netwright.evaluate(best.path, tmp_path / "mixed")
-    assert (card.resize.rule, len(set(card.input_size))) == ("stretch", 1)
-    assert scores["ap50"] > 0.8
-    assert scores["ap"] == pytest.approx(best.score, abs=0.01)

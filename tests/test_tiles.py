@@ -1,5 +1,7 @@
 """Tiles and their seams, with a perfect detector in place of a model, and then with a trained one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -17,6 +19,7 @@ from netwright.nets.boxes import iou
 from netwright.runtime.seams import join
 from netwright.runtime.tiles import Layout
 from netwright.spaces.auto import AutoSpace
+from netwright.spaces.sizing import Sizer
 from netwright.spaces.sm_nas import SmNasSpace
 
 
@@ -116,3 +119,10 @@ def test_the_cache_gives_the_same_pixels_from_memory_disk_and_neither(shelves):
     assert (len(cache.arrays._held), len(cache.arrays._spilled)) == (2, 2)
     np.testing.assert_array_equal(first, second)
     cache.close()
+
+
+@pytest.mark.parametrize(("tall", "size"), [(1, (256, 144)), (4, (256, 256)), (9, (144, 256))])
+def test_the_input_is_square_where_portrait_and_landscape_are_both_common(shelves, tall, size):
+    samples = read_dataset(shelves).split("train")[:10]
+    statistics = Statistics.of([replace(x, size=(180, 320) if i < tall else (320, 180)) for i, x in enumerate(samples)])
+    assert Sizer(statistics, tiled=False).fields(256)["size"] == size

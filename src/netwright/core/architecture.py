@@ -30,7 +30,6 @@ from netwright.core.parts import (
     TimmBackbone,
     TrellisBackbone,
     span,
-    working_size,
 )
 from netwright.core.speckle import Transform
 from netwright.core.task_spec import TASKS, TaskSpec
@@ -65,7 +64,6 @@ class Architecture(Value):
     neck: Annotated[LevelledNeck | DirectNeck, _BY_KIND, _usually("pyramid")]
     head: Annotated[DenseHead | RetinaHead | RegionHead | MaskHead | ClassHead | EmbedHead, _BY_KIND, _usually("dense")]
     tiling: Tiling | None = None  # none: images are resized whole
-    stretch: bool = False  # whether those then fill the input, or keep their shape. Classifiers' always fill it.
     operator: Operator | None = None  # for the backbone's convolutions over 1 x 1; none: ordinary ones
     transform: Transform | None = None  # of raw speckle frames, of which the input is then the middle
 
@@ -148,16 +146,6 @@ class Architecture(Value):
         """Of what the backbone reads."""
         return self.transform.output_size(self.size) if self.transform else self.size
 
-    def working_size(self, image: Size) -> Size:
-        """An image's size as a detector or a segmenter sees it."""
-        return working_size(image, self.size, self.tiling, self.stretch)
-
-    @property
-    def resize_rule(self) -> Literal["letterbox", "stretch", "centre-crop"]:
-        if self.transform:
-            return "centre-crop"
-        return "stretch" if self.image_level or (self.stretch and not self.tiling) else "letterbox"
-
     def fitted(self, image: Image.Image) -> Pixels:
         """A classifier's or an embedder's input."""
         return (cropped if self.transform else stretched)(image, self.size)
@@ -199,7 +187,6 @@ class Architecture(Value):
     @property
     def summary(self) -> str:
         size = f"{self.size[0]}x{self.size[1]}" + (f" tiles at zoom {self.tiling.zoom:.2g}" if self.tiling else "")
-        size += " stretched" * (self.stretch and not self.tiling)
         size += f" {self.transform.summary}" if self.transform else ""
         operator = self.operator.summary if self.operator else ""
         return ", ".join(filter(None, (self.backbone.summary, operator, size, self.neck.summary, self.head.summary)))

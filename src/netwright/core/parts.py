@@ -38,10 +38,10 @@ class Tiling(Value):
     overlap: int = Field(ge=0)
 
 
-def working_size(image: Size, frame: Size, tiling: Tiling | None, stretch: bool = False) -> Size:
+def working_size(image: Size, frame: Size, tiling: Tiling | None) -> Size:
     """An image's size as a model with the input size `frame` sees it."""
     if tiling is None:
-        return frame if stretch else fitted_size(image, frame)
+        return fitted_size(image, frame)
     return max(1, round(image[0] * tiling.zoom)), max(1, round(image[1] * tiling.zoom))
 
 

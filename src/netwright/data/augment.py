@@ -12,6 +12,7 @@ from torch import Tensor
 
 from netwright.core.architecture import Architecture
 from netwright.core.images import PADDING, VOID, Pixels, Size
+from netwright.core.parts import working_size
 from netwright.core.recipe import DEFAULT_RECIPE, Recipe
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
@@ -92,7 +93,7 @@ class Augmenter:
         """Crops at about the architecture's scale, and the sample that each is from."""
         if architecture.tiling and math.prod(samples[0].size) > _LARGE_IMAGE:  # slow to decode, and it holds many crops
             samples = [samples[i % max(2, len(samples) // 2)] for i in range(len(samples))]
-        sizes = [architecture.working_size(sample.size) for sample in samples]
+        sizes = [working_size(sample.size, architecture.size, architecture.tiling) for sample in samples]
         return samples, *self.cut(cache.get(samples), samples, sizes, crop, foci)
 
     def cut(

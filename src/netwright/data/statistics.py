@@ -13,7 +13,7 @@ from netwright.core.images import VOID
 from netwright.data.dataset import Role, Sample
 
 RARE_SHARE = 0.05  # of the pixels, under which a class of masks is rare
-_OBLONG, _LEAST_MIX, _MOST_STRETCH = 1.2, 0.15, 1.85  # an aspect ratio, a share of the images, and a factor
+_COMMON = 0.3  # a share of the images
 _SURVEYED_PIXELS = 30_000_000
 _Sizes = tuple[float, float, float, tuple[float, ...]]
 
@@ -30,7 +30,7 @@ class Statistics:
     crowd: int = 0  # the most objects in one image
     largest_side: int = 0  # of any image
     areas: tuple[float, ...] = ()  # each class's share of the masks, or of the images, in some unit
-    mixed_aspect: float | None = None  # between portrait and landscape images, if stretching to it distorts them little
+    mixed: bool = False  # whether portrait and landscape images are both common
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> Self:
@@ -38,26 +38,12 @@ class Statistics:
         measure = _of_masks if samples[0].mask else _of_boxes if any(len(s.boxes) for s in samples) else _of_images
         small, large, longest, areas = measure(samples)
         # Among frames of one area, the median aspect ratio maximises the images' mean log scale.
-        aspect = float(np.median(sizes[:, 0] / sizes[:, 1]))
+        aspects = sizes[:, 0] / sizes[:, 1]
+        aspect, mixed = float(np.median(aspects)), min(np.mean(aspects > 1.1), np.mean(aspects < 0.9)) >= _COMMON
         side, crowd = round(np.quantile(sizes.max(1), 0.75)), max(sample.objects for sample in samples)
         return cls(
-            aspect,
-            side,
-            float(small),
-            float(large),
-            float(longest),
-            crowd,
-            int(sizes.max()),
-            areas,
-            _mixed_aspect(sizes[:, 0] / sizes[:, 1]),
+            aspect, side, float(small), float(large), float(longest), crowd, int(sizes.max()), areas, bool(mixed)
         )
-
-
-def _mixed_aspect(aspects: NDArray[np.float64]) -> float | None:
-    logs, clear = np.log(aspects), math.log(_OBLONG)
-    mixed = min((logs > clear).mean(), (logs < -clear).mean()) >= _LEAST_MIX
-    middle = float(np.mean(np.quantile(logs, [0.05, 0.95])))
-    return math.exp(middle) if mixed and np.quantile(np.abs(logs - middle), 0.9) < math.log(_MOST_STRETCH) else None
 
 
 def _of_images(samples: Sequence[Sample]) -> _Sizes:

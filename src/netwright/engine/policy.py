@@ -39,7 +39,7 @@ class SearchPolicy(Value):
     int8_share: NonNegativeFloat = 0.03
     teacher_share: NonNegativeFloat = 0.2
     teacher_steps: float = Field(default=0.3, gt=0, lt=1)
-    label_at: Share = 0.3
+    label_at: Share = 0.4
 
     @classmethod
     def for_budget(cls, step_budget: float) -> Self:

@@ -145,7 +145,10 @@ def _card(log: TrialLog, evaluator: Evaluator, architecture: Architecture, model
         class_ids=dataset.class_ids if named else (),
         void=dataset.void,
         input_size=architecture.size,
-        resize=Resize(rule=architecture.resize_rule, pixel_range=dataset.pixel_range),
+        resize=Resize(
+            rule="centre-crop" if architecture.transform else "stretch" if architecture.image_level else "letterbox",
+            pixel_range=dataset.pixel_range,
+        ),
         thresholds=thresholds if isinstance(thresholds, Thresholds) else None,
         matching=thresholds if isinstance(thresholds, Matching) else None,
         large_images=_large_images(architecture, log.weights.task.statistics),

@@ -10,6 +10,7 @@ import torch
 from netwright.cluster.pool import WorkerPool
 from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError
+from netwright.core.parts import working_size
 from netwright.core.recipe import Recipe
 from netwright.data.augment import Flips
 from netwright.data.dataset import Dataset, Note
@@ -220,7 +221,7 @@ def _erased_objects(dataset: Dataset, architecture: Architecture) -> list[Note]:
         return []
     sizes = []
     for sample in dataset.split("train"):
-        scale = min(each / side for each, side in zip(architecture.working_size(sample.size), sample.size, strict=True))
+        scale = working_size(sample.size, architecture.size, architecture.tiling)[0] / sample.size[0]
         sizes.append(scale * (sample.boxes[:, 2:] - sample.boxes[:, :2]).min(1))
     count, total = sum(int((each < _ERASED).sum()) for each in sizes), sum(map(len, sizes))
     message = f"has {count} of {total} training boxes under {_ERASED} pixels wide at the model's input size"

@@ -13,7 +13,8 @@ from netwright.spaces.teachers import teachers
 _MACS_IN_A_STEP = 3e9  # that a transformer manages in the time of a small training step
 _EXPORT_STEPS = 300  # the time to build, time and export one
 _LEAST_SIDE = 96  # of the images. In thumbnails, a transformer's patches see too little.
-_MOST_VALIDATION, _MOST_UNLABELLED = 500, 400  # images that the plan allows for
+_MOST_VALIDATION = 500  # images that the estimate allows for
+ENOUGH_TO_LABEL = 2000  # unlabelled images, if there are so many
 
 
 def steps_for_an_image(teacher: Architecture) -> float:
@@ -37,15 +38,17 @@ def choose_teacher(
     named, options, (policy, recipe) = request.named_teacher, request.request, settings
     if not (named or (request["teacher"] == "auto" and _suits(request, dataset, statistics))):
         return None
-    teaches = bool(dataset.unlabelled or (recipe.distillation and dataset.spec.labels == "image"))
-    images = min(len(dataset.split("val")), _MOST_VALIDATION)
-    images += 0 if gpu else len(dataset.split("train")) + min(len(dataset.unlabelled), _MOST_UNLABELLED)
+    distils, unlabelled = bool(recipe.distillation) and dataset.spec.labels == "image", len(dataset.unlabelled)
+    labelled = min(len(dataset.split("val")), _MOST_VALIDATION) + len(dataset.split("train")) * (not gpu)
     candidates = teachers(named or DINOV2, options.auto_space(dataset, statistics, speed[1], request.tiles))
-    for teacher in candidates if named or not candidates[0].tiling else ():
-        steps = steps_for_an_image(teacher)
-        useful = named or teaches or (request.searches and 1000 * steps * speed[0] / speed[1] < request.most_ms)
-        if useful and _EXPORT_STEPS + images * steps <= policy.teacher_share * (1 + teaches) * speed[1]:
-            return teacher
+    # To label boxes or masks, it must get through enough images to beat a fast model that labels them all.
+    roles = [(True, labelled + min(unlabelled, ENOUGH_TO_LABEL) * (not gpu))] * bool(unlabelled and not distils)
+    for teaches, images in [*roles, (distils, labelled)] if named or not candidates[0].tiling else ():
+        for teacher in candidates:
+            steps = steps_for_an_image(teacher)
+            useful = named or teaches or (request.searches and 1000 * steps * speed[0] / speed[1] < request.most_ms)
+            if useful and _EXPORT_STEPS + images * steps <= policy.teacher_share * (1 + teaches) * speed[1]:
+                return teacher
     return candidates[-1] if named else None
 
 

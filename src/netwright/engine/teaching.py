@@ -7,10 +7,12 @@ from netwright.data.dataset import Sample
 from netwright.engine.evaluator import Evaluator
 from netwright.engine.executors.base import Executor
 from netwright.engine.failures import CandidateError
+from netwright.engine.teacher_choice import ENOUGH_TO_LABEL
 from netwright.engine.trial_log import TEACHER, Candidate, TrialLog
 
 _FEATURE_SHARE, _LABELLING_SHARE = 0.4, 0.35  # of the time that is left, at most
 _SHARE_BEFORE_LABELLING = 0.6  # of the steps, since all that follows depends on its labels
+_TEACHER_LABELLING = 0.2  # of the budget, at most
 _CHUNK = 8  # images that are labelled between looks at the clock
 _CHEAP_STEPS = 3  # on a whole image's cached features, for each step of the other candidates
 _EXPORT_TIMINGS, _TIMING_CALLS = 5, 10
@@ -43,6 +45,15 @@ class Teaching:
     def has_images_to_label(self) -> bool:
         return bool(self._unlabelled)
 
+    @property
+    def _teacher_labels(self) -> bool:
+        """Whether it is still to label images, and has the time."""
+        if not (teacher := self._log.teacher) or not self._unlabelled:
+            return False
+        seconds = min(len(self._unlabelled), ENOUGH_TO_LABEL) * teacher.latency_ms / 1000
+        quick = self._weights.trainer.device.type != "cpu" or seconds <= _TEACHER_LABELLING * self._budget.seconds
+        return quick or teacher.architecture.image_level  # it then learns at once, so even a few of its labels are best
+
     def begin(self, seeds: list[Architecture]) -> None:
         """Admit the teacher, and work out its features, or those of a seed that holds a foundation model."""
         log, state, teacher, before = self._log, self._log.state, self._teacher, self._budget.now()
@@ -70,22 +81,23 @@ class Teaching:
     def shares(self, others: float) -> dict[Architecture, float]:
         """Its share of the steps, beside the sum of the others'. None once it has nothing more to give."""
         teacher, trainer = self._log.teacher, self._weights.trainer
-        if not teacher or not (self.finalist or self._unlabelled):
+        if not teacher or not (self.finalist or self._teacher_labels):
             return {}
         share, architecture = self._weights.policy.teacher_steps, teacher.architecture
-        share = max(share, _SHARE_BEFORE_LABELLING * self.has_images_to_label)
+        share = max(share, _SHARE_BEFORE_LABELLING * self._teacher_labels)
         if trainer.task.is_cached(architecture):
             return {architecture: others * (_CHEAP_STEPS if architecture.image_level else share / (1 - share))}
         slowest = max(each.latency_ms for each in self._log.active) if trainer.device.type == "cpu" else 0
         return {architecture: others * share / (1 - share) * min(1, slowest / teacher.latency_ms or 1)}
 
     def label(self, leader: Candidate) -> None:
-        """By the teacher, unless the leader scores better. A resumed run labels the images again."""
-        log, images, self._unlabelled = self._log, self._unlabelled, []
+        """By the teacher, unless the leader scores better or the teacher is too slow."""
+        log, candidates = self._log, [leader, self._log.teacher if self._teacher_labels else None]
+        images, self._unlabelled = self._unlabelled, []
         until = self._budget.now() + _LABELLING_SHARE * self._budget.remaining
         labellers, labelled, seen = {}, list[Sample](), 0
         with self._budget.spending("labelling"):
-            for candidate in filter(None, (leader, log.teacher)):
+            for candidate in filter(None, candidates):
                 try:
                     labellers[candidate] = self._evaluator.labeller(candidate.architecture)
                 except CandidateError:  # it will fail for good when it is next scored

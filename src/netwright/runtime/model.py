@@ -149,13 +149,12 @@ class Model:
     def run_tiles(self, image: Image.Image, size: Size, see: Callable[[Pixels, Tile], Any]) -> tuple[Layout, list[Any]]:
         """The layout that suits the image, and what the model sees in each of its tiles. Where the image may be either
         resized or tiled, the detections decide."""
-        stretch = self.card.resize.rule == "stretch"
         if least := self._tiling_side:
-            whole = Layout.of(size, self.card.input_size, None, stretch)
+            whole = Layout.of(size, self.card.input_size, None)
             resized = [see(whole.pixels(image, whole.tiles[0]), whole.tiles[0])]
             if max(size) < least:
                 return whole, resized
-        layout = Layout.of(size, self.card.input_size, self._tiling, stretch)
+        layout = Layout.of(size, self.card.input_size, self._tiling)
         seen = functools.cache(lambda tile: see(layout.pixels(image, tile), tile))
         if least and (known := self.card.large_images):
             as_one, in_tiles = (

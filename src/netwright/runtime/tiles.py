@@ -31,8 +31,8 @@ class Layout:
     columns: int
 
     @classmethod
-    def of(cls, original: Size, frame: Size, tiling: Tiling | None, stretch: bool = False) -> Self:
-        working = working_size(original, frame, tiling, stretch)
+    def of(cls, original: Size, frame: Size, tiling: Tiling | None) -> Self:
+        working = working_size(original, frame, tiling)
         across, down = (_spans(*sides, tiling.overlap if tiling else 0) for sides in zip(working, frame, strict=True))
         tiles = [Tile((x[0], y[0], x[1], y[1]), (x[2], y[2], x[3], y[3])) for y in down for x in across]
         return cls(original, working, frame, tiles, len(across))
@@ -53,7 +53,7 @@ def _spans(extent: int, side: int, overlap: int) -> list[tuple[int, int, int, in
 
 def graph_inputs(architecture: Architecture, image: Image.Image, original: Size) -> tuple[Layout, Iterator[Pixels]]:
     """Batches of one that cover an image of the size `original`, of which `image` may be a smaller copy."""
-    layout = Layout.of(original, architecture.size, architecture.tiling, architecture.stretch)
+    layout = Layout.of(original, architecture.size, architecture.tiling)
     frames = (
         architecture.fitted(image) if architecture.image_level else layout.pixels(image, tile) for tile in layout.tiles
     )

@@ -20,7 +20,7 @@ _STEPS_FOR_A_BLOCK = 800  # a seed keeps a block at stride 16 for each so many s
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _CONTEXTS = _HEAD_DEPTHS = range(4)
 _SMALL_OBJECT = 19  # pixels that the small objects should span in the seed architecture
-_USEFUL_SIDE = 288  # the seed architecture is no smaller, unless the images are
+_USEFUL_SIDE = 256  # the seed architecture is no smaller, unless the images are
 _STEPS_FOR_A_FAMILY = 3500  # a family is tried only if the budget pays for this many of its steps
 
 
@@ -61,9 +61,6 @@ class AutoSpace(Editing):
         if self.sizer.tiled:
             self._side = max(self._side, self.sizer.clear_side)
             self._most_side = 1.25 * self._side
-        elif mixed := statistics.mixed_aspect:  # any frame would pad many images, so they fill one of the same area
-            self.sizer = Sizer(statistics, tiled=False, stretch=True)
-            self._side *= math.sqrt(max(mixed, 1 / mixed) / max(statistics.aspect, 1 / statistics.aspect))
         self.max_side = self.sizer.most_side(self._most_side)
 
     def seeds(self) -> list[Architecture]:

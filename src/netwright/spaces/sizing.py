@@ -28,7 +28,6 @@ class Sizer:
 
     statistics: Statistics
     tiled: bool
-    stretch: bool = False  # whether whole images fill the input
 
     @classmethod
     def of(cls, statistics: Statistics, side: float, tiles: bool | None) -> Self:
@@ -53,10 +52,9 @@ class Sizer:
         return architecture.replace(**self.fields(side))
 
     def fields(self, side: float) -> dict[str, Any]:
-        """Tiles are cut to cover a typical image without waste."""
-        whole = frame(side, self.statistics.aspect)
-        if self.stretch:
-            return {"size": frame(side, self.statistics.mixed_aspect or 1), "stretch": True}
+        """Tiles are cut to cover a typical image without waste. Where portrait and landscape images are both common,
+        a frame that suits one kind would shrink the other, so it is square."""
+        whole = frame(side, 1 if self.statistics.mixed and not self.tiled else self.statistics.aspect)
         if not self.tiled:
             return {"size": whole}
         overlap = min(self._overlap(max(whole)), _TILE)

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from netwright.core.images import fitted_size
 from netwright.data.augment import Placement
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
@@ -57,7 +58,7 @@ class FeatureCache:
         cells = ((np.arange(-(-side // JOINED_STRIDE)) + 0.5) * JOINED_STRIDE for side in crops.shape[:1:-1])
         points = np.stack(np.meshgrid(*cells), 2)
         for sample, placement in cuts:
-            share = np.divide(network.architecture.working_size(sample.size), frame) / sample.size
+            share = np.divide(fitted_size(sample.size, frame), frame) / sample.size
             grids.append(2 * share * (points - placement.shift) / placement.scale - 1)
         features = self.get(network, [sample for sample, _ in cuts])
         grid = torch.from_numpy(np.stack(grids)).to(features)

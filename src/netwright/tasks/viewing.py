@@ -23,9 +23,7 @@ def view[Result](
     flips: Flips,
 ) -> Iterator[tuple[Layout, list[tuple[Result, int]]]]:
     """For each image, mirrored by `flips`: its layout, and for each tile its batch's result and its place in it."""
-    layouts = [
-        Layout.of(sample.size, architecture.size, architecture.tiling, architecture.stretch) for sample in samples
-    ]
+    layouts = [Layout.of(sample.size, architecture.size, architecture.tiling) for sample in samples]
 
     def frames() -> Iterator[Pixels]:
         for sample, layout in zip(samples, layouts, strict=True):
