@@ -29,6 +29,7 @@ from netwright.engine.teacher_choice import choose_teacher
 from netwright.nets.families import timm_name
 from netwright.nets.foundation import FoundationNet, Transformer
 from netwright.nets.network import Builder, normalise
+from netwright.runs.evidence import Evidence, recommend
 from netwright.spaces.presets import PRESETS
 from netwright.tasks.detect.task import DetectionTask
 from netwright.training.sampling import Sampler
@@ -174,6 +175,17 @@ def test_a_search_goes_on_without_the_default_teacher_if_it_cannot_be_had(
     assert any("without a teacher: Cannot download" in each for each in filter(None, messages))
     with pytest.raises(netwright.InputError, match="Cannot download"):
         netwright.search(shelves, budget=14, out=tmp_path / "named", teacher="dinov2")
+
+
+@pytest.mark.parametrize(("lead", "recommended"), [(0.01, "fast"), (0.1, "teacher")])
+def test_the_teacher_is_recommended_only_for_a_clear_lead(lead, recommended):
+    def evidence(merit, seed):
+        resamples = tuple(np.random.default_rng(seed).normal(merit, 0.015, 200))
+        return Evidence(trial=seed, merit=merit, resamples=resamples, interval=(0, 1), classes={}, examples=())
+
+    front = {"fast": evidence(0.5, 1), "teacher": evidence(0.5 + lead, 2)}
+    assert recommend(front, 100, "teacher")[0] == recommended
+    assert recommend(front, 100)[0] == "teacher"
 
 
 def test_unlabelled_images_leave_out_copies_of_every_split_and_damaged_files(shelves, tmp_path):

@@ -56,7 +56,8 @@ class _Lines:
     def __call__(self, progress: Progress) -> None:
         if progress.message or progress.elapsed - self._last > _QUIET_SECONDS:
             self._last = progress.elapsed
-            message = progress.message or f"training {len(progress.standings)} candidate(s)"
+            count = len(progress.standings)
+            message = progress.message or (f"training {count} candidate(s)" if count else "still working")
             times = f"[{_time(progress.elapsed)}/{_time(progress.budget)}]"
             print(f"{times} {progress.stage}: {printable(message)}", file=sys.stderr, flush=True)
 

@@ -25,7 +25,7 @@ from netwright.data.statistics import Statistics
 from netwright.engine.evaluator import Evaluator, ExportedModel
 from netwright.engine.finalize import Finalizer, FrontCandidate
 from netwright.engine.schedulers.base import Scheduler
-from netwright.engine.trial_log import TrialLog
+from netwright.engine.trial_log import TEACHER, TrialLog
 from netwright.report.page import write_report
 from netwright.runs.evidence import Evidence, Example, recommend
 from netwright.runs.folder import MODELS, STAGED, Entry, Front, install_front
@@ -88,7 +88,8 @@ def _record(log: TrialLog, models: list[FrontCandidate], front: dict[FrontCandid
 
 def _announce(log: TrialLog, evaluator: Evaluator, models: dict[Entry, Evidence]) -> None:
     budget, task = log.budget, log.weights.task
-    name, reason = recommend({each.name: models[each] for each in models}, len(evaluator.validation))
+    teacher = next((each.name for each in models if log.numbered[models[each].trial].role == TEACHER), None)
+    name, reason = recommend({each.name: models[each] for each in models}, len(evaluator.validation), teacher)
     front = Front(
         task=task.dataset.task,
         metric=task.metric,

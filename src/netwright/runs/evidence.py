@@ -36,7 +36,18 @@ class Evidence(Value):
         return store.value(Evidence.fact(model), Evidence)
 
 
-def recommend(front: Mapping[str, Evidence], images: int) -> tuple[str, str]:
+def recommend(front: Mapping[str, Evidence], images: int, teacher: str | None = None) -> tuple[str, str]:
+    """The teacher is so much slower than the rest that it must be shown to be better than they are."""
+    *faster, best = front
+    if best != teacher or not faster:
+        return _nearly_best(front, images)
+    if np.quantile(np.subtract(front[best].resamples, front[faster[-1]].resamples), 1 - _SURE) > _LEAST_TOLERANCE:
+        return best, f"{images} validation images show it to be more accurate than any faster model."
+    name, reason = _nearly_best({each: front[each] for each in faster}, images)
+    return name, f"{best} is far slower, and not clearly better than the rest. Of those: {reason}"
+
+
+def _nearly_best(front: Mapping[str, Evidence], images: int) -> tuple[str, str]:
     """Of a front, fastest first: the first model that is shown to be nearly as good as the last, and the reason.
 
     Resampling cannot reveal a kind of image that validation lacks, so half an image's worth is added to each loss.
