@@ -174,7 +174,7 @@ def test_a_search_goes_on_without_the_default_teacher_if_it_cannot_be_had(
     assert netwright.search(shelves, budget=14, out=tmp_path / "run", **options).models
     assert any("without a teacher: Cannot download" in each for each in filter(None, messages))
     with pytest.raises(netwright.InputError, match="Cannot download"):
-        netwright.search(shelves, budget=14, out=tmp_path / "named", teacher="dinov2")
+        netwright.search(shelves, budget=90, out=tmp_path / "named", teacher="dinov2")
 
 
 @pytest.mark.parametrize(("lead", "recommended"), [(0.01, "fast"), (0.1, "teacher")])
@@ -220,6 +220,7 @@ def test_true_labels_keep_their_share_and_a_cached_network_gets_no_others(shelve
         (["--teacher", "resnet18"], "no vision transformer"),
         (["--teacher", "vit_of_no_kind"], "no vision transformer"),
         (["--teacher", "dinov2", "--no-pretrained"], "needs pretrained weights"),
+        (["--teacher", "dinov2", "--budget", "30s"], "at least 60s"),
         (["--teacher", "none", "--unlabelled", "."], "rules out"),
         (["--unlabelled", "nowhere"], "should be a folder with images"),
     ],

@@ -1,6 +1,9 @@
 """Whether a run has a teacher, and at which size."""
 
+import math
+
 from netwright.core.architecture import Architecture
+from netwright.core.errors import InputError
 from netwright.core.foundation import DINOV2
 from netwright.core.recipe import Recipe
 from netwright.data.dataset import Dataset
@@ -11,7 +14,9 @@ from netwright.nets.foundation import outline, transformer_macs
 from netwright.spaces.teachers import teachers
 
 _MACS_IN_A_STEP = 3e9  # that a transformer manages in the time of a small training step
-_EXPORT_STEPS = 300  # the time to build, time and export one
+_EXPORT_SECONDS = 20  # to build, time and export one
+_CPU_PACE = 30  # steps a second that the CPU beside a GPU is taken to manage, since it does the scoring
+_LEAST_SECONDS, _LEAST_PASSES = 60, 1500  # the shorter of these is the least budget for one that the user named
 _LEAST_SIDE = 96  # of the images. In thumbnails, a transformer's patches see too little.
 _MOST_VALIDATION = 500  # images that the estimate allows for
 ENOUGH_TO_LABEL = 2000  # unlabelled images, if there are so many
@@ -41,14 +46,18 @@ def choose_teacher(
     distils, unlabelled = bool(recipe.distillation) and dataset.spec.labels == "image", len(dataset.unlabelled)
     labelled = min(len(dataset.split("val")), _MOST_VALIDATION) + len(dataset.split("train")) * (not gpu)
     candidates = teachers(named or DINOV2, options.auto_space(dataset, statistics, speed[1], request.tiles))
+    pace = min(speed[1] / speed[0], _CPU_PACE if gpu else math.inf)
     # To label boxes or masks, it must get through enough images to beat a fast model that labels them all.
     roles = [(True, labelled + min(unlabelled, ENOUGH_TO_LABEL) * (not gpu))] * bool(unlabelled and not distils)
     for teaches, images in [*roles, (distils, labelled)] if named or not candidates[0].tiling else ():
         for teacher in candidates:
-            steps = steps_for_an_image(teacher)
-            useful = named or teaches or (request.searches and 1000 * steps * speed[0] / speed[1] < request.most_ms)
-            if useful and _EXPORT_STEPS + images * steps <= policy.teacher_share * (1 + teaches) * speed[1]:
+            seconds = steps_for_an_image(teacher) / pace
+            useful = named or teaches or (request.searches and 1000 * seconds < request.most_ms)
+            if useful and _EXPORT_SECONDS + images * seconds <= policy.teacher_share * (1 + teaches) * speed[0]:
                 return teacher
+    least = min(_LEAST_SECONDS, math.ceil(_LEAST_PASSES * steps_for_an_image(candidates[-1]) / pace))
+    if named and request.budget < least:
+        raise InputError(f"--teacher {named} needs a --budget of at least {least}s.")
     return candidates[-1] if named else None
 
 
