@@ -220,7 +220,7 @@ def test_true_labels_keep_their_share_and_a_cached_network_gets_no_others(shelve
         (["--teacher", "resnet18"], "no vision transformer"),
         (["--teacher", "vit_of_no_kind"], "no vision transformer"),
         (["--teacher", "dinov2", "--no-pretrained"], "needs pretrained weights"),
-        (["--teacher", "dinov2", "--budget", "30s"], "at least 60s"),
+        (["--teacher", "dinov2", "--budget", "30s"], "needs a --budget of at least"),
         (["--teacher", "none", "--unlabelled", "."], "rules out"),
         (["--unlabelled", "nowhere"], "should be a folder with images"),
     ],
