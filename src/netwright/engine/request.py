@@ -130,8 +130,12 @@ class RunRequest(Value):
     def require(self, dataset: Dataset) -> None:
         """Refuse options that do not suit the data."""
         self.request.require(dataset)
-        dataset.spec.require(tiles=self.tiles, suppression=self["suppression"] != "auto", unlabelled=self["unlabelled"])
-        dataset.spec.require(teacher=self.named_teacher)
+        dataset.spec.require(
+            tiles=self.tiles,
+            suppression=self["suppression"] != "auto",
+            unlabelled=self["unlabelled"],
+            teacher=self.named_teacher,
+        )
         if self.request.is_speckle(dataset) and (self.named_teacher or self["unlabelled"]):
             raise InputError("Speckle frames take neither a --teacher nor --unlabelled images.")
         self.flips(dataset)

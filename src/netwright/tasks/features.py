@@ -1,5 +1,6 @@
 """A frozen foundation model's features. They cost many training steps each, so each image's are worked out once."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import cast
@@ -37,7 +38,7 @@ class FeatureCache:
         device, architecture = next(network.backbone.parameters()).device, network.architecture
         missing, fresh = [each for each in dict.fromkeys(samples) if each not in self], {}
         count = max(1, _PIXELS_AT_ONCE // math.prod(architecture.size))
-        for some in (missing[i : i + count] for i in range(0, len(missing), count)):
+        for some in itertools.batched(missing, count, strict=False):
             images = map(Image.fromarray, self._images.get(some))
             frames = [next(graph_inputs(architecture, x, each.size)[1]) for x, each in zip(images, some, strict=True)]
             x = normalise(torch.from_numpy(np.concatenate(frames)).to(device))

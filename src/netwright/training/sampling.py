@@ -55,13 +55,14 @@ def echoed(order: Iterator[Sample], cache: ImageCache, rng: np.random.Generator)
     drawn, allowance = list[Sample](), _FIRST_DRAWS * _DECODED_PIXELS
     for sample in order:
         allowance = min(allowance + _DECODED_PIXELS, _FIRST_DRAWS * _DECODED_PIXELS)
-        if sample not in cache and allowance < 0:
+        if sample in cache:
+            yield sample
+        elif allowance < 0:
             yield drawn[rng.integers(len(drawn))]
-            continue
-        if sample not in cache:
+        else:
             allowance -= math.prod(sample.size)
             drawn.append(sample)
-        yield sample
+            yield sample
 
 
 def batches(samples: Iterator[Sample], size: int) -> Iterator[list[Sample]]:

@@ -25,11 +25,12 @@ def segment_losses(
 
     truths = torch.bincount(known.flatten(), labelled.flatten(), classes)
     hits = logits.new_zeros(classes).index_add(0, known.flatten(), (own.exp() * labelled).flatten())
-    guesses = (logs.exp() * labelled[:, None]).sum((0, 2, 3))
+    found = logs.exp() * labelled[:, None]
+    guesses = found.sum((0, 2, 3))
     present = truths > 0
     dice = ((1 - 2 * hits / (truths + guesses + 1)) * present).sum() / present.sum().clamp(min=1)
     losses = {"class": entropy, "dice": dice}
-    return losses | (_by_image(logs[:, rare].exp() * labelled[:, None], labels, rare) if rare else {})
+    return losses | (_by_image(found[:, rare], labels, rare) if rare else {})
 
 
 def _by_image(found: Tensor, labels: Tensor, rare: Sequence[int]) -> dict[str, Tensor]:

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.data.cache import ImageCache
-from netwright.data.dataset import Dataset, Sample
-from netwright.data.statistics import Statistics
+from netwright.data.dataset import Sample
 
 _POINTS = 8  # kept of each rare class in an image
 _MOST_REPEATS, _FEWEST_HOLDERS = 5, 8
@@ -18,8 +17,7 @@ _SHIFT_PRICE = 0.02  # a shift also grows or shrinks every region
 class RareClasses:
     """Those with less than `share` of the pixels."""
 
-    def __init__(self, dataset: Dataset, statistics: Statistics, cache: ImageCache, share: float) -> None:
-        areas = np.pad(statistics.areas, (0, len(dataset.classes) - len(statistics.areas)))
+    def __init__(self, areas: NDArray[np.float64], cache: ImageCache, share: float) -> None:
         self.classes: list[int] = np.flatnonzero(areas < share * areas.sum()).tolist()
         self._cache, self._foci = cache, dict[object, NDArray[np.float32]]()
 

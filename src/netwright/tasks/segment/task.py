@@ -36,12 +36,16 @@ _LABEL_STRIDE = 2  # the loss looks at one point in this many pixels each way
 
 class SegmentationTask(Task):
     @cached_property
+    def _areas(self) -> NDArray[np.float64]:
+        return np.pad(self.statistics.areas, (0, self.num_classes - len(self.statistics.areas)))
+
+    @cached_property
     def _class_weights(self) -> Tensor:
-        return balancing_weights(np.pad(self.statistics.areas, (0, self.num_classes - len(self.statistics.areas))), 100)
+        return balancing_weights(self._areas, 100)
 
     @cached_property
     def _rarity(self) -> RareClasses:
-        return RareClasses(self.dataset, self.statistics, self.cache, RARE_SHARE * self.recipe.favour_rare)
+        return RareClasses(self._areas, self.cache, RARE_SHARE * self.recipe.favour_rare)
 
     def repeats(self, samples: Sequence[Sample]) -> NDArray[np.float64]:
         return self._rarity.repeats(samples)
