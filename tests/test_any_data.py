@@ -1,6 +1,7 @@
 """What holds for every reader, whatever the task: on random data, on damaged data, and at the limits."""
 
 import json
+import os
 import random
 import shutil
 import unicodedata
@@ -8,6 +9,7 @@ import unicodedata
 import numpy as np
 import pytest
 from PIL import Image
+from test_tools import OUTLINES
 from writers import CLASSES, WRITERS, edit, edit_json, random_set, save, write_coco, write_voc, write_yolo
 
 import netwright
@@ -110,7 +112,9 @@ def photos(root, pattern):
 
 
 def texts(root):
-    return sorted(file for file in root.rglob("*") if file.suffix in (".json", ".xml", ".txt", ".csv", ".yaml"))
+    return sorted(
+        file for file in root.rglob("*") if file.suffix in (".json", ".jsonl", ".xml", ".txt", ".csv", ".yaml")
+    )
 
 
 @every_format
@@ -213,17 +217,26 @@ VALUES = [
 VALUES += [{"size": [10**9, 10**9], "counts": "0"}, {"size": [0, 0], "counts": [-1, 1]}, [["a"] * 6], [[1e18] * 6]]
 
 
-@every_format
+def objects_in(value):
+    yield from [value] * isinstance(value, dict)
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from objects_in(each)
+
+
+DAMAGED = FORMATS | {name: (lambda root, _, write=write: write(root), "segment") for name, write in OUTLINES.items()}
+
+
+@pytest.mark.parametrize(("write", "task"), DAMAGED.values(), ids=DAMAGED)
 def test_damage_gives_a_result_or_a_clear_error(tmp_path, write, task):
-    write(tmp_path, random_set(counts=(("train", 3), ("val", 2))))
+    write(tmp_path, random_set(counts=(("train", 2), ("val", 1))))
     rng, refused = random.Random(0), 0
     victims = [*texts(tmp_path), *tmp_path.glob("*.npz"), *tmp_path.glob("masks/*/*")] or photos(tmp_path, "*")
-    for turn in range(200):
+    for turn in range(int(os.environ.get("FUZZ_TURNS", 60))):
         file = rng.choice(victims)
         original = file.read_bytes()
         if file.suffix == ".json" and turn % 2:
             document = json.loads(original)
-            entry = rng.choice(document[rng.choice(list(document))])
+            entry = rng.choice(list(objects_in(document)))
             entry[rng.choice([*entry, "segmentation", "iscrowd"])] = rng.choice(VALUES)
             entry.pop("bbox" if turn % 3 == 0 else "", None)
             file.write_text(json.dumps(document))

@@ -195,7 +195,7 @@ def blurred(labels):
     ("spoil", "message"),
     [
         (lambda d: (d / "masks/val/p1.png").unlink(), r"p1\.jpg has no mask"),
-        (lambda d: Image.new("L", (20, 15)).save(d / "masks/val/p1.png"), r"p1\.png is 20x15, but .*p1\.jpg is 40x30"),
+        (lambda d: Image.new("L", (20, 20)).save(d / "masks/val/p1.png"), r"p1\.png is 20x20, but .*p1\.jpg is 40x30"),
         (lambda d: [each.write_bytes(b"x") for each in d.glob("masks/train/*")], r"p0\.png: not a"),
         (lambda d: Image.new("L", (40, 30)).save(d / "masks/val/p1.bmp"), "matches two masks"),
         (lambda d: Image.new("RGB", (40, 30)).save(d / "images/val/p1.png"), "matches two images"),

@@ -118,13 +118,15 @@ def test_missing_empty_unlabelled_and_mixed_folders(tmp_path):
     with pytest.raises(InputError, match="is empty"):
         read_dataset(tmp_path)
     save(tmp_path / "a.png", np.zeros((8, 8, 3), np.uint8))
-    with pytest.raises(InputError, match=r"has no labels. Expected .*COCO.*VOC.*labels/"):
+    with pytest.raises(InputError, match=r"has no labels. It has 1 image.*Expected .*COCO.*VOC.*labels/"):
         read_dataset(tmp_path)
     write_voc(tmp_path / "one", data := random_set())
     write_yolo(tmp_path / "two", data)
-    with pytest.raises(InputError, match=r"several formats.*--format"):
+    assert contents(tmp_path) == contents(tmp_path, format="yolo") == expected(data)
+    write_yolo(tmp_path / "two", other := random_set(1))
+    with pytest.raises(InputError, match=r"several formats that differ.*--format"):
         read_dataset(tmp_path)
-    assert contents(tmp_path, format="voc") == contents(tmp_path, format="yolo") == expected(data)
+    assert contents(tmp_path, format="yolo") == expected(other)
 
 
 def test_a_made_split_is_reproducible_and_keeps_groups_together(tmp_path):

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import torch
@@ -109,7 +110,85 @@ def write_sku(root, data):
         save(root / "annotations" / f"annotations_{split}.csv", "".join(rows))
 
 
+def corner_points(x1, y1, x2, y2):
+    return [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]
+
+
+def per_split(name, describe, join=json.dumps):
+    """A writer of one file beside each split's images. `describe` takes an image's name, width, height and boxes."""
+
+    def write(root, data):
+        for split, images in data.items():
+            entries = []
+            for stem, (pixels, boxes) in images.items():
+                save(root / split / f"{stem}.png", pixels)
+                named = [(*box[:4], CLASSES[box[4]]) for box in boxes]
+                entries.append(describe(f"{stem}.png", *pixels.shape[1::-1], named))
+            if name.startswith("."):
+                for stem, entry in zip(images, entries, strict=True):
+                    save(root / split / f"{stem}{name}", join(entry))
+            else:
+                save(root / split / name, join(entries))
+
+    return write
+
+
+def labelme_entry(name, width, height, boxes):
+    shapes = [{"label": c, "points": [[x2, y1], [x1, y2]], "shape_type": "rectangle"} for x1, y1, x2, y2, c in boxes]
+    return {"flags": {}, "shapes": shapes, "imagePath": name, "imageHeight": height, "imageWidth": width}
+
+
+def cvat_entry(name, width, height, boxes):
+    shapes = "".join('<box xtl="{}" ytl="{}" xbr="{}" ybr="{}" label="{}"/>\n'.format(*box) for box in boxes)
+    return f'<image name="{name}" width="{width}" height="{height}">{shapes}</image>'
+
+
+def label_studio_entry(name, width, height, boxes):
+    results = []
+    for x1, y1, x2, y2, label in boxes:
+        percent = 100 * np.array([x1, y1, x2 - x1, y2 - y1]) / ([width, height] * 2)
+        value = dict(zip(("x", "y", "width", "height"), percent, strict=True)) | {"rectanglelabels": [label]}
+        results.append({"from_name": "label", "original_width": width, "original_height": height, "value": value})
+    return {"data": {"image": f"/data/upload/1/0badcafe-{quote(name)}"}, "annotations": [{"result": results}]}
+
+
+def via_entry(name, width, height, boxes):
+    shapes = [{"name": "rect", "x": x1, "y": y1, "width": x2 - x1, "height": y2 - y1} for x1, y1, x2, y2, _ in boxes]
+    described = zip(shapes, ({"insect": box[4]} for box in boxes), strict=True)
+    return name, {"filename": name, "regions": [{"shape_attributes": a, "region_attributes": b} for a, b in described]}
+
+
+def createml_entry(name, width, height, boxes):
+    annotations = [
+        {"label": c, "coordinates": {"x": (x1 + x2) / 2, "y": (y1 + y2) / 2, "width": x2 - x1, "height": y2 - y1}}
+        for x1, y1, x2, y2, c in boxes
+    ]
+    return {"image": name, "annotations": annotations}
+
+
+def dota_entry(name, width, height, boxes):
+    rows = (" ".join(map(str, [*np.ravel(corner_points(*box[:4])), box[4], 0])) for box in boxes)
+    return "\n".join(["imagesource:synthetic", *rows])
+
+
+def huggingface_entry(name, width, height, boxes):
+    sized = [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2, _ in boxes]
+    return json.dumps({"file_name": name, "objects": {"bbox": sized, "category": [box[4] for box in boxes]}})
+
+
+def table_entry(name, width, height, boxes):
+    return "".join(f"{c},{name},{x1},{y1},{x2 - x1},{y2 - y1}\n" for x1, y1, x2, y2, c in boxes)
+
+
 WRITERS = {
+    "labelme": per_split(".json", labelme_entry),
+    "cvat": per_split("annotations.xml", cvat_entry, lambda rows: f"<annotations>{''.join(rows)}</annotations>"),
+    "label-studio": per_split("project-1.json", label_studio_entry),
+    "via": per_split("via_region_data.json", via_entry, lambda entries: json.dumps(dict(entries))),
+    "createml": per_split("annotations.json", createml_entry),
+    "dota": per_split(".txt", dota_entry, str),
+    "huggingface": per_split("metadata.jsonl", huggingface_entry, "\n".join),
+    "csv-boxes": per_split("boxes.csv", table_entry, lambda rows: "Label,Image,X,Y,Width,Height\n" + "".join(rows)),
     "coco": write_coco,
     "roboflow": lambda root, data: write_coco(root, data, roboflow=True),
     "voc": write_voc,

@@ -1,46 +1,46 @@
 """The calls that only look: `inspect` at data, and `describe` at an architecture."""
 
 import os
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError, choose, require_keywords, require_positive
 from netwright.core.files import require_new
-from netwright.core.options import DataOptions
+from netwright.core.options import Data, DataOptions, PathLike, data_paths
 from netwright.core.task_spec import TASKS
 from netwright.data import pictures
-from netwright.data.dataset import Dataset, Role
+from netwright.data.dataset import Dataset
 from netwright.data.known import NOTHING_KNOWN, Known
 from netwright.data.masks.attaching import MaskOptions
+from netwright.data.plausibility import require_trainable
 from netwright.data.reading import read_dataset
+from netwright.data.summary import summary
 from netwright.nets.families import FAMILIES
 from netwright.runs.folder import model_folder
 from netwright.runtime.card import CARD, Card
 from netwright.spaces.presets import PRESETS, UNKNOWN, adapted
 
 
-def read_data(data: str | os.PathLike[str], options: DataOptions, known: Known = NOTHING_KNOWN) -> Dataset:
+def read_data(data: Data, options: DataOptions, known: Known = NOTHING_KNOWN) -> Dataset:
     void = options.get("void")
+    masks = MaskOptions(options.get("class_names"), None if void is None else str(void), options.get("mask_folder"))
     return read_dataset(
-        Path(data),
+        data_paths(data),
         format=options.get("format"),
         label_frame=options.get("label_frame"),
         task=options.get("task"),
         group_by=options.get("group_by"),
         class_depth=options.get("class_depth"),
-        mask_options=MaskOptions(options.get("class_names"), None if void is None else str(void)),
+        mask_options=masks,
         label_column=options.get("label_column"),
         known=known,
     )
 
 
-def inspect(
-    data: str | os.PathLike[str], *, sheet: str | os.PathLike[str] | None = None, **options: Unpack[DataOptions]
-) -> dict[str, Any]:
+def inspect(data: Data, *, sheet: PathLike | None = None, **options: Unpack[DataOptions]) -> dict[str, Any]:
     """What was read, repaired and skipped. `sheet` names a new PNG or JPEG file for a picture of labelled samples."""
     require_keywords(options, DataOptions)
     if sheet is not None:
@@ -50,32 +50,22 @@ def inspect(
     if sheet is not None:
         Path(sheet).parent.mkdir(parents=True, exist_ok=True)
         pictures.sheet(dataset).save(sheet, quality=90)
-    splits = {}
-    for name, samples in dataset.splits.items():
-        labels = np.concatenate([sample.labels[sample.roles == Role.OBJECT] for sample in samples])
-        counts = dict(zip(dataset.classes, np.bincount(labels, minlength=len(dataset.classes)).tolist(), strict=True))
-        splits[name] = {"images": len(samples), "class_images": counts}
-        if dataset.spec.open_set:
-            splits[name] = {
-                "images": len(samples),
-                "identities": len(set(labels.tolist())),
-                "pairs": len(dataset.pairs.get(name, ())),
-            }
-        if dataset.spec.labels == "boxes":
-            splits[name] = {
-                "images": len(samples),
-                "objects": len(labels),
-                "ignored": sum(len(sample.labels) for sample in samples) - len(labels),
-                "most_objects": max(sample.objects for sample in samples),
-                "class_objects": counts,
-            }
+    try:
+        require_trainable(dataset)
+        problem = None
+    except InputError as error:
+        problem = str(error)
+    words = [f"./{path}" if str(path).startswith("-") else str(path) for path in data_paths(data)]
+    words += [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
     return {
         "task": dataset.task,
         "format": dataset.format,
         "classes": list(dataset.classes),
         "class_ids": list(dataset.class_ids),
-        "splits": splits,
+        "splits": {name: summary(dataset, name) for name in dataset.splits},
         "notes": [asdict(note) for note in dataset.notes],
+        "problem": problem,
+        "next": None if problem else shlex.join(["netwright", "search", *words, "--budget", "5m"]),
     }
 
 

@@ -9,8 +9,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from netwright.api.inspection import read_data
 from netwright.api.scoring import provenance_of
 from netwright.cluster.pool import WorkerPool
@@ -19,8 +17,8 @@ from netwright.core.garbage import uncollected
 from netwright.core.options import MachineOptions
 from netwright.data.dataset import Dataset
 from netwright.data.fingerprint import Fingerprint
-from netwright.data.identities import identities
 from netwright.data.known import Known
+from netwright.data.plausibility import require_trainable
 from netwright.data.provenance import Provenance
 from netwright.data.synthetic import write_shelves
 from netwright.data.unlabelled import with_unlabelled
@@ -30,12 +28,11 @@ from netwright.engine.request import RunRequest
 from netwright.runs.folder import CHECKPOINT, Interrupted
 from netwright.runs.store import Store
 from netwright.runtime.session import usable_cores
-from netwright.tasks.embed.metrics import can_be_scored
 
 WORKER = "netwright.engine.executors.worker:Worker"
 
 
-def launch(request: RunRequest, data: Path, store: Store, budget: Budget, given: MachineOptions) -> None:
+def launch(request: RunRequest, data: list[Path], store: Store, budget: Budget, given: MachineOptions) -> None:
     """`data` is the request's, as the user spelt it."""
     on_progress, ray = given.get("progress") or (lambda _: None), given.get("ray")
     with _saying_how_to_go_on(store.folder, bool(ray), budget, on_progress), ExitStack() as stack:
@@ -71,14 +68,14 @@ def _saying_how_to_go_on(run: Path, ray: bool, budget: Budget, on_progress: Prog
         raise NetwrightError(f"{cause}. What was saved is safe. To go on: {again}") from error
 
 
-def _read(request: RunRequest, data: Path, store: Store) -> Dataset:
-    if request.demo and not data.exists():
-        _write_demo(data, store.folder / CHECKPOINT / "shelves")
+def _read(request: RunRequest, data: list[Path], store: Store) -> Dataset:
+    if request.demo and not data[0].exists():
+        _write_demo(data[0], store.folder / CHECKPOINT / "shelves")
     before = store.value("fingerprint", Fingerprint)
-    options: Any = request.options | {"task": request["task"] or request.request.task}
+    options: Any = request.options | {"task": request["task"] or request.request.task or store.fact("task")}
     dataset = read_data(data, options, Known(before.classes if before else ()))
     dataset = before.restored(dataset) if before else dataset
-    _require_trainable(dataset)
+    require_trainable(dataset, fresh=before is None)
     request.require(dataset)
     if folder := request["unlabelled"]:
         dataset = with_unlabelled(dataset, Path(folder), required=before is None)
@@ -121,17 +118,6 @@ def _write_demo(data: Path, scratch: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
     write_shelves(scratch, {"train": 200, "val": 40, "test": 40})
     scratch.rename(data)
-
-
-def _require_trainable(dataset: Dataset) -> None:
-    for split, use in (("train", "train on"), ("val", "validate on")):
-        if not any(sample.objects for sample in dataset.splits.get(split, ())):
-            found = ", ".join(f"{len(samples)} in {name}" for name, samples in dataset.splits.items())
-            raise InputError(f"{dataset.path} has no labelled image to {use}. Its distinct images are: {found}.")
-    if dataset.spec.labels == "image" and len(identities(dataset.split("train"))) < 2:
-        raise InputError(f"{dataset.path} has training images of one class only, and at least two are needed.")
-    if dataset.spec.open_set and not can_be_scored(np.array([s.labels[0] for s in dataset.split("val")])):
-        raise InputError(f"{dataset.path} needs two validation identities, and two images of one of them.")
 
 
 def _account(dataset: Dataset) -> list[str]:

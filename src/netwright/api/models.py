@@ -1,10 +1,9 @@
 """The calls that use a delivered model."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Unpack
 
-from netwright.core.options import DataOptions, PathLike
+from netwright.core.options import Data, DataOptions, PathLike
 from netwright.runs.folder import model_folder
 from netwright.runtime import gallery
 from netwright.runtime.model import Model, Source
@@ -18,7 +17,7 @@ def load(path: PathLike, *, threads: int | None = None, tiles: str = "auto", run
 
 def evaluate(
     model: Model | PathLike,
-    data: PathLike,
+    data: Data,
     *,
     split: str | None = None,
     robustness: bool = False,
@@ -32,7 +31,7 @@ def evaluate(
     """
     from netwright.api.scoring import score
 
-    return score(_loaded(model), Path(data), split, robustness, epsilon, options)
+    return score(_loaded(model), data, split, robustness, epsilon, options)
 
 
 def verify(model: Model | PathLike, a: Source, b: Source, *, threshold: float | None = None) -> gallery.Verification:

@@ -7,7 +7,7 @@ from typing import Any
 from netwright.api.inspection import read_data
 from netwright.core.errors import InputError, require_keywords
 from netwright.core.folders import STORE
-from netwright.core.options import DataOptions
+from netwright.core.options import Data, DataOptions
 from netwright.data.dataset import Dataset, Role
 from netwright.data.fingerprint import Fingerprint
 from netwright.data.known import Conventions, Known
@@ -19,7 +19,7 @@ from netwright.runtime.model import Model
 
 
 def score(
-    model: Model, data: Path, split: str | None, robustness: bool, epsilon: int | None, options: DataOptions
+    model: Model, data: Data, split: str | None, robustness: bool, epsilon: int | None, options: DataOptions
 ) -> dict[str, Any]:
     require_keywords(options, DataOptions)
     card, provenance = model.card, provenance_of(model.path)
@@ -32,14 +32,14 @@ def score(
     dataset = read_data(data, options | {"task": task}, known)
     if model.classes and not set(dataset.classes) & set(model.classes):
         raise InputError(
-            f"{data} has none of the model's classes. It has {', '.join(dataset.classes[:10])}; "
+            f"{dataset.path} has none of the model's classes. It has {', '.join(dataset.classes[:10])}; "
             f"the model has {', '.join(model.classes[:10])}. Classes are matched by name."
         )
     dataset, split, counts = _held_out(dataset, split, provenance)
     samples = dataset.split(split)
     if not any(sample.objects for sample in samples):
         cause = "only images that the model was trained on" if counts["left_out"] else "no labelled objects to score"
-        raise InputError(f"The {split} split of {data} has {cause}. Choose another --split.")
+        raise InputError(f"The {split} split of {dataset.path} has {cause}. Choose another --split.")
     scores = model.spec.load("evaluate")(model, dataset, split)
     if robustness:
         from netwright.tasks.classify.robustness import score_robustness

@@ -10,7 +10,16 @@ from netwright.api.inspection import delivered_model, resolve_architecture
 from netwright.api.launch import launch
 from netwright.core.errors import InputError, require_keywords
 from netwright.core.folders import unused
-from netwright.core.options import DEFAULTS, MachineOptions, PathLike, RunOptions, SearchOptions, TrainOptions
+from netwright.core.options import (
+    DEFAULTS,
+    Data,
+    MachineOptions,
+    PathLike,
+    RunOptions,
+    SearchOptions,
+    TrainOptions,
+    data_paths,
+)
 from netwright.core.units import parse_duration
 from netwright.engine.budget import Budget, Clock
 from netwright.engine.progress import Progress
@@ -24,23 +33,23 @@ from netwright.runs.store import Store
 clock: Clock = time.monotonic
 
 
-def search(data: PathLike, **options: Unpack[SearchOptions]) -> Run:
+def search(data: Data, **options: Unpack[SearchOptions]) -> Run:
     """Search, train and export a front of models. A bare `budget` is in seconds, and a bare `max_latency` in ms."""
     require_keywords(options, SearchOptions)
-    with _new_run(Path(data), options) as (request, store, budget):
-        launch(request, Path(data), store, budget, options)
+    with _new_run(data_paths(data), options) as (request, store, budget):
+        launch(request, data_paths(data), store, budget, options)
     return open_run(store.folder)
 
 
 def train(
-    data: PathLike, *, arch: PathLike, size: str | tuple[int, int] | None = None, **options: Unpack[TrainOptions]
+    data: Data, *, arch: PathLike, size: str | tuple[int, int] | None = None, **options: Unpack[TrainOptions]
 ) -> Run:
     """Train one architecture, from a preset or an architecture JSON file, or fine-tune a model folder or run."""
     require_keywords(options, TrainOptions)
     fixed = {**options, "architecture": resolve_architecture(arch), "size": size, "int8": False}
     model = delivered_model(arch) if options.get("pretrained", True) else None
-    with _new_run(Path(data), fixed, model=model and str(model.resolve())) as (request, store, budget):
-        launch(request, Path(data), store, budget, options)
+    with _new_run(data_paths(data), fixed, model=model and str(model.resolve())) as (request, store, budget):
+        launch(request, data_paths(data), store, budget, options)
     return open_run(store.folder)
 
 
@@ -48,14 +57,14 @@ def demo(**options: Unpack[RunOptions]) -> Run:
     """Search on synthetic shop shelves. The images are saved in the run's `data` folder, to predict on afterwards."""
     require_keywords(options, RunOptions)
     folder = Path(options.get("out") or unused(Path("runs/demo")))
-    data = folder / DEMO_DATA
+    data = [folder / DEMO_DATA]
     with _new_run(data, {"budget": "2m", **options, "out": folder}, demo=True) as (request, store, budget):
         launch(request, data, store, budget, options)
     return open_run(folder)
 
 
 def resume(
-    run: PathLike, *, budget: str | float | None = None, data: PathLike | None = None, **options: Unpack[MachineOptions]
+    run: PathLike, *, budget: str | float | None = None, data: Data | None = None, **options: Unpack[MachineOptions]
 ) -> Run:
     """Continue an interrupted run. `budget` adds time, to a finished one too. `data` says where the data has moved."""
     require_keywords(options, MachineOptions)
@@ -75,8 +84,10 @@ def resume(
             total.carry_over(state.seconds)
         spent = sum(state.seconds.values()) if state and budget is not None else 0
         total.seconds += max(state.budget if state else request.budget, spent)
-        request = request.located(folder, None if data is None else Path(data))
-        launch(request.replace(options=request.options | given), Path(data or request.data), store, total, options)
+        request = request.located(folder, data_paths(data or ()))
+        launch(
+            request.replace(options=request.options | given), data_paths(data or request.paths), store, total, options
+        )
     return open_run(folder)
 
 
@@ -85,10 +96,14 @@ def _budget(duration: str | float) -> Budget:
 
 
 @contextmanager
-def _new_run(data: Path, options: Mapping[str, Any], **fields: object) -> Iterator[tuple[RunRequest, Store, Budget]]:
+def _new_run(
+    data: list[Path], options: Mapping[str, Any], **fields: object
+) -> Iterator[tuple[RunRequest, Store, Budget]]:
     """Without `out`, its folder is the first of runs/NAME, runs/NAME-2, ... that does not exist."""
     budget = _budget(options.get("budget", DEFAULTS["budget"]))
-    folder = Path(options.get("out") or unused(Path("runs", data.resolve().stem)))
+    if not data:
+        raise InputError("Give at least one folder or file as the data.")
+    folder = Path(options.get("out") or unused(Path("runs", data[0].resolve().stem)))
     request = RunRequest.of(data, folder, options, budget=budget.seconds, **fields)
     with started(folder, request=request.saved()) as store:
         yield request, store, budget

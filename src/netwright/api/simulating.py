@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from netwright.api.inspection import read_data
 from netwright.core.errors import InputError, first_problem, require_keywords, require_seed
-from netwright.core.options import DataOptions, PathLike
+from netwright.core.options import Data, DataOptions, PathLike
 from netwright.core.speckle import PREVIEW, RECORD, Geometry, Simulation
 from netwright.core.units import parse_length
 from netwright.data.dataset import Dataset, Sample
@@ -50,7 +50,7 @@ class SpeckleOptions(DataOptions, total=False):
 
 
 def speckle(
-    data: PathLike,
+    data: Data,
     *,
     setup: int,
     out: PathLike,
@@ -64,9 +64,11 @@ def speckle(
     _check(Path(out), seed)
     dataset = read_data(data, options)
     if dataset.spec.labels != "image" or dataset.geometry:
-        raise InputError(f"{data} should hold ordinary images with one label each, to serve as the hidden objects.")
+        raise InputError(
+            f"{dataset.path} should hold ordinary images with one label each, to serve as the hidden objects."
+        )
     pixels = min(_MOST_OBJECT_PIXELS, max(2, *(max(sample.size) for sample in dataset.split("all"))))
-    record = Simulation(geometry=_geometry(setup, pixels, dict(options)), seed=seed, source=Path(data).resolve().name)
+    record = Simulation(geometry=_geometry(setup, pixels, dict(options)), seed=seed, source=dataset.path.resolve().name)
 
     from netwright.optics.simulator import Simulator
     from netwright.training.device import pick_device, prepared

@@ -12,7 +12,10 @@ from netwright.core.options import DATA, MACHINE, MAIN, SEARCH, TRAINING, declar
 
 ARCH_HELP = "A preset, an architecture JSON file, a model folder or a run."
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A data set's folder, or its YAML, JSON, CSV or NPZ file.")]
+Data = Annotated[
+    list[Path],
+    Argument(metavar="DATA...", help="A data set's folder, archive or annotation file. Several are merged."),
+]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run for its recommended model.")]
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Images, videos, or folders of them.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -20,6 +20,18 @@ if TYPE_CHECKING:
     from netwright.runs.folder import Run
 
 _NOTES_OF_A_KIND = 5
+_INSPECTED: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "images": ("images", str),
+    "image_size": ("typical size", lambda size: "{}x{}".format(*size)),
+    "background": ("background images", str),
+    "near_duplicates": ("with a near-duplicate in train", lambda share: "-" if share is None else f"{share:.0%}"),
+    "most_objects": ("most objects in an image", str),
+    "object_sides": ("object side in pixels: 5%, 50%, 95%", lambda sides: ", ".join(f"{each:.0f}" for each in sides)),
+    "ignored": ("ignored regions", str),
+    "objects": ("objects", str),
+    "identities": ("identities", str),
+    "pairs": ("pairs", str),
+}
 
 
 def printable(text: str) -> str:
@@ -58,7 +70,7 @@ def show_bench(found: dict[str, Any]) -> None:
     _show(table(("model", ">val score", ">ms here", recorded), rows))
 
 
-def show_front(run: Run, data: Path | None) -> None:
+def show_front(run: Run, data: Sequence[Path] | None) -> None:
     rows = []
     for model in run.models:
         figures = f"{model.score:.3f}", f"{model.latency_ms:.2f}", f"{model.params / 1e6:.2f} M"
@@ -74,9 +86,10 @@ def show_front(run: Run, data: Path | None) -> None:
     own = run.path / DEMO_DATA
     images = own / "test" if not data and own.is_dir() else "IMAGES"
     use = ("predict", run.path, images, "--out", run.path / "predictions")
+    given: Sequence[str | Path] = data or ()
     show_next(
         *[("resume", run.path)] * (not run.finished),
-        ("eval", run.path, data or (own if own.is_dir() else "DATA")),
+        ("eval", run.path, *(given or [own if own.is_dir() else "DATA"])),
         ("identify", run.path, "GALLERY", "IMAGES") if TASKS[run.task].open_set else use,
     )
 
@@ -92,8 +105,8 @@ def show_inspection(found: dict[str, Any]) -> None:
     splits = found["splits"]
     print(f"{found['task']}, {found['format']} format\n")
     rows = [
-        (key.replace("_", " "), *(str(split[key]) for split in splits.values()))
-        for key in ("images", "most_objects", "ignored", "objects", "identities", "pairs")
+        (title, *(spell(split[key]) for split in splits.values()))
+        for key, (title, spell) in _INSPECTED.items()
         if all(key in split for split in splits.values())
     ]
     counts = "class_objects" if TASKS[found["task"]].labels == "boxes" else "class_images"
@@ -109,6 +122,10 @@ def show_inspection(found: dict[str, Any]) -> None:
     for kind, count in shown.items():
         if count > _NOTES_OF_A_KIND:
             print(f"  and {count - _NOTES_OF_A_KIND} more of the kind {kind}; --json lists all")
+    if found["problem"]:
+        print(f"\nA search would refuse this data. {printable(found['problem'])}")
+    else:
+        print(f"\nNext:\n  {printable(found['next'])}")
 
 
 def show_fields(fields: dict[str, Any]) -> None:

@@ -38,7 +38,9 @@ def train(
 def resume(
     run: RunPath,
     budget: Annotated[str | None, Option(help="Time to add, such as 10m. A finished run then trains on.")] = None,
-    data: Annotated[Path | None, Option(help="Where the data is now, if it has moved.")] = None,
+    data: Annotated[
+        list[Path] | None, Option(help="Where the data is now, if it has moved; once for each part.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Continue an interrupted run, or add time to a finished one."""

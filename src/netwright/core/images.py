@@ -20,7 +20,22 @@ Pixels = NDArray[np.uint8]
 Size = tuple[int, int]  # width, height
 
 SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {
+        ".avif",
+        ".bmp",
+        ".gif",
+        ".heic",
+        ".heif",
+        ".jfif",
+        ".jpeg",
+        ".jpg",
+        ".pgm",
+        ".png",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    }
 )
 PADDING, SPREAD = 114, 58  # close to ImageNet's mean and deviation in every channel
 VOID = 255  # the label of a pixel that has none
@@ -43,9 +58,8 @@ def opened(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
     """The image, not yet decoded, and the file's bytes. Decoding faults within the block name the file."""
     try:
         data = path.read_bytes()
-        # With an end marker, libjpeg decodes what a truncated file holds. A complete file never reaches it.
-        image = Image.open(io.BytesIO(data + JPEG_END if data[:2] == b"\xff\xd8" else data), formats=_FORMATS)
-        if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # phones put previews in MPO frames
+        image = _open(data)
+        if image.format not in ("MPO", "HEIF") and getattr(image, "n_frames", 1) > 1:  # phones add previews to those
             raise UnreadableImageError(path, "holds several pages or frames, each of which should be an image file")
         if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tag_v2.get(277, 1) > len(image.getbands()):
             raise UnreadableImageError(path, "is multispectral, where one or three bands are needed")
@@ -54,10 +68,20 @@ def opened(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
         raise InputError(f"{path}: {error}") from None
     except UnidentifiedImageError:
         raise UnreadableImageError(path, "not a grey or colour image in a known format") from None
-    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error) as error:
         if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # no fault of the file's
             raise
         raise UnreadableImageError(path, f"unreadable image ({getattr(error, 'strerror', None) or error})") from None
+
+
+def _open(data: bytes) -> Image.Image:
+    if data[4:8] == b"ftyp" and b"avi" not in data[8:32]:  # its library is slow to import
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        return Image.open(io.BytesIO(data), formats=["HEIF"])
+    # With an end marker, libjpeg decodes what a truncated file holds. A complete file never reaches it.
+    return Image.open(io.BytesIO(data + JPEG_END if data[:2] == b"\xff\xd8" else data), formats=_FORMATS)
 
 
 def orientation(image: Image.Image) -> int:

@@ -1,10 +1,12 @@
 """Each option of the commands and of their Python calls, declared once with its type, help and default."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict, get_type_hints
 
 PathLike = str | os.PathLike[str]
+Data = PathLike | Sequence[PathLike]  # a data set, or several to merge
 MAIN, DATA, TRAINING, SEARCH, MACHINE = "Main options", "Reading the data", "Training", "The search", "Hardware"
 
 
@@ -16,13 +18,14 @@ class Help(NamedTuple):
 
 class DataOptions(TypedDict, total=False):
     task: Annotated[str | None, Help(MAIN, "detect, segment, classify or embed. By default, the labels decide.")]
-    format: Annotated[str | None, Help(DATA, "coco, voc, yolo, sku110k, masks, folders, csv or npz, if several fit.")]
+    format: Annotated[str | None, Help(DATA, "Such as coco, voc, yolo, labelme, masks or folders, if several fit.")]
     group_by: Annotated[str | None, Help(DATA, "A regular expression. Names with the same match stay in one split.")]
     label_frame: Annotated[str | None, Help(DATA, "upright or stored: how photos with an EXIF rotation were labelled.")]
     class_names: Annotated[str | None, Help(DATA, "For masks: a file that names their values, or names with commas.")]
     void: Annotated[str | int | None, Help(DATA, "For masks: the value, colour or class for unlabelled, or none.")]
+    mask_folder: Annotated[str | None, Help(DATA, "For masks in several folders: the name of the one to read.")]
     class_depth: Annotated[int | None, Help(DATA, "For nested class folders: how many levels make up a class.")]
-    label_column: Annotated[str | None, Help(DATA, "For a CSV file: the title of the column of labels.")]
+    label_column: Annotated[str | None, Help(DATA, "For CSV and VIA files: the title of the column of labels.")]
 
 
 class MachineOptions(TypedDict, total=False):
@@ -68,6 +71,10 @@ class SearchOptions(TrainOptions, total=False):
     relaxation: Annotated[str | None, Help(SEARCH, "For auto-deeplab: auto, exact as published, or sampled.")]
     long_skips: Annotated[bool, Help(SEARCH, "For auto-deeplab: add skip connections as in U-Net.", False)]
     stem: Annotated[str | None, Help(SEARCH, "For spinenet: auto, paper or pretrained.")]
+
+
+def data_paths(data: Data) -> list[Path]:
+    return [Path(data)] if isinstance(data, str | os.PathLike) else [Path(each) for each in data]
 
 
 def declared(group: Any) -> dict[str, tuple[Any, Help]]:

@@ -43,7 +43,8 @@ class TaskSpec:
             raise InputError(f"--{option.replace('_', '-')} is for {others}, but the task here is {self.name}.")
 
 
-_IMAGE_FORMATS = ("csv", "folders", "npz")
+_TOOLS = ("labelme", "cvat", "label-studio", "via")  # which draw boxes and outlines, and label whole images
+_IMAGE_FORMATS = ("csv", "folders", "npz", *_TOOLS, "huggingface")
 TASKS = {  # where a format serves several, the first is the default
     spec.name: spec
     for spec in (
@@ -51,7 +52,7 @@ TASKS = {  # where a format serves several, the first is the default
             name="detect",
             noun="detectors",
             labels="boxes",
-            formats=("coco", "voc", "yolo", "sku110k"),
+            formats=("coco", "voc", "yolo", *_TOOLS, "createml", "dota", "huggingface", "sku110k", "csv-boxes"),
             heads=("dense", "retina", "rcnn"),
             outputs=("boxes", "scores", "labels", "image_index"),
             metrics={"ap": "AP", "count_mae": "count MAE"},
@@ -69,7 +70,7 @@ TASKS = {  # where a format serves several, the first is the default
             name="segment",
             noun="segmenters",
             labels="masks",
-            formats=("coco", "masks"),
+            formats=("masks", "coco", "yolo", *_TOOLS, "dota"),
             heads=("mask",),
             outputs=("mask",),
             metrics={"miou": "mIoU"},

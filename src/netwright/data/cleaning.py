@@ -13,8 +13,11 @@ from netwright.core.images import Size, UnreadableImageError
 from netwright.data.dataset import Note, Role, Sample
 from netwright.data.probing import Probe, probe_all, probe_array
 from netwright.data.readers.records import Annotations, Record
+from netwright.data.similarity import look_alike
 
 LABEL_FRAMES = ("upright", "stored")
+_COMPARED = 40  # images that may be copies
+_INSIDE = 0.9  # a box with less of its area in the image overflows
 _NO_BOXES, _OBJECT = np.zeros((0, 4), np.float32), np.array([Role.OBJECT], np.int64)
 
 
@@ -24,13 +27,15 @@ class Cleaned:
     notes: list[Note] = field(default_factory=list)
     extremes: list[tuple[float, float]] = field(default_factory=list)  # of deep images outside the test split
     origins: dict[Sample, tuple[Record, int]] = field(default_factory=dict)  # with the image's EXIF orientation
+    spare: list[Sample] = field(default_factory=list)  # labelled, and left out
 
 
 def widespread(faulty: int, total: int) -> bool:
     return faulty > 0 and (faulty == total or (faulty > 2 and 4 * faulty > total))
 
 
-def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
+def clean(annotations: Annotations, label_frame: str | None, *, doubtful: bool = True) -> Cleaned:
+    """Data that is not `doubtful` is a model's own kind, whose boxes may overflow as they did in its training."""
     result = Cleaned(notes=list(annotations.notes))
     records = _merge(annotations.records, result.notes)
     files = probe_all([record.image for record in records if record.array is None])
@@ -38,7 +43,7 @@ def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
     _refuse_unreadable_splits(records, probes)
     labels = {name: i for i, name in enumerate(annotations.classes)}
     dropped: list[Note] = []
-    total = lost = 0
+    total = lost = overflowing = 0
     for record, found in zip(records, probes, strict=True):
         if isinstance(found, UnreadableImageError):
             result.notes.append(
@@ -56,6 +61,7 @@ def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
             continue
         table = np.array([(*box[:4], labels[box.label], box.role) for box in record.boxes], np.float64).reshape(-1, 6)
         table[:, :4] = _upright_pixels(table[:, :4], record, found, label_frame)
+        overflowing += _overflowing(table[:, :4], found.size)
         table, repairs = _repair(table, found.size)
         for kind, count in repairs.items():
             if count:
@@ -72,13 +78,46 @@ def clean(annotations: Annotations, label_frame: str | None) -> Cleaned:
             f"{dropped[0].file}: {lost} of the data set's {total} boxes are empty, not finite or outside their image. "
             "The coordinates probably follow another convention than this format's."
         )
+    if doubtful and overflowing > max(2, total / 2):
+        raise InputError(
+            f"{records[0].source}: {overflowing} of the data set's {total} boxes reach far outside their image. They "
+            "may give far corners where this format has a width and height, or the images may have been shrunk."
+        )
     if total and all(
         sample.boxes.max(initial=0) <= 2 < min(sample.size) for s in result.splits.values() for sample in s
     ):
         raise InputError(
             f"{records[0].source}: every box lies in its image's first two pixels. Give pixels, not fractions."
         )
+    _leave_out_copies(result)
     return result
+
+
+def _overflowing(boxes: NDArray[np.float64], size: Size) -> int:
+    if not len(boxes) or (boxes.min() >= 0 and (boxes <= size * 2).all()):
+        return 0
+    with np.errstate(invalid="ignore", over="ignore"):
+        whole, inside = ((each[:, 2:] - each[:, :2]).prod(1) for each in (boxes, boxes.clip(0, size * 2)))
+    return int((np.abs(inside) < _INSIDE * np.abs(whole)).sum())
+
+
+def _leave_out_copies(result: Cleaned) -> None:
+    """A split may hold a second folder of the same photos, saved again, with the same names and boxes."""
+    for samples in result.splits.values():
+        firsts, copies = dict[object, Sample](), dict[Sample, Sample]()
+        for sample in (each for each in samples if len(each.boxes)):
+            twin = firsts.setdefault(
+                (sample.path.stem, sample.size, sample.boxes.tobytes(), sample.labels.tobytes()), sample
+            )
+            if twin is not sample:
+                copies[sample] = twin
+        some = list(copies.items())[:: len(copies) // _COMPARED + 1]
+        if copies and sum(look_alike(*pair) for pair in some) >= 0.75 * len(some):
+            copy, twin = next(iter(copies.items()))
+            message = f"and {len(copies) - 1} more repeat an image and its boxes, as in {twin.path.parent}; skipped"
+            result.notes.append(Note("duplicate-image", str(copy.path), message))
+            result.spare += copies
+            samples[:] = [sample for sample in samples if sample not in copies]
 
 
 def _merge(records: list[Record], notes: list[Note]) -> list[Record]:

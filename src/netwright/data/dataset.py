@@ -90,8 +90,10 @@ class Dataset:
     pairs: dict[str, list[Pair]] = field(default_factory=dict)  # listed for verification, by split
     geometry: Geometry | None = None  # of simulated speckle
     own_validation: bool = True  # or else it was set aside from the training images
-    unassigned: list[Sample] = field(default_factory=list)  # labelled, and in no split
+    unassigned: list[Sample] = field(default_factory=list)  # labelled, and left out
     unlabelled: list[Sample] = field(default_factory=list)  # for a model to label
+    overlaps: dict[str, float] = field(default_factory=dict)  # each split's share with near-duplicates in training
+    homes: tuple[Path, ...] = ()  # the folders in which its files lie
 
     @property
     def spec(self) -> TaskSpec:

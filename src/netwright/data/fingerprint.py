@@ -11,7 +11,8 @@ from netwright.core.files import Value
 from netwright.data.dataset import Dataset, Sample
 
 DIGEST = 12  # hexadecimal digits that are kept of an image's hash
-_RULES = 2  # raise it whenever the same files come to be split or labelled differently
+_RULES = 3  # raise it whenever the same files come to be split or labelled differently
+_RELABELLED = {"voc": 2, "masks": 2, "coco": 3, "yolo": 3}  # the last rules that changed a format's labels
 _NAMED = 3  # files, for each kind of change
 _Row = tuple[str, str, str]  # a name, and hashes of the image and of its labels
 
@@ -23,9 +24,9 @@ class Fingerprint(Value):
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        root = f"{dataset.path if dataset.path.is_dir() else dataset.path.parent}{os.sep}"
+        roots = [f"{home}{os.sep}" for home in dataset.homes]
         splits = {
-            split: [(_name(each, root), each.digest[:DIGEST], _labels(each)) for each in dataset.splits.get(split, ())]
+            split: [(_name(each, roots), each.digest[:DIGEST], _labels(each)) for each in dataset.splits.get(split, ())]
             for split in ("train", "val")
         }
         return cls(classes=dataset.classes, splits=splits, rules=_RULES)
@@ -44,10 +45,11 @@ class Fingerprint(Value):
                 for split, rows in self.splits.items()
             }
             taken = {sample for samples in splits.values() for sample in samples}
-            splits["train"] += [sample for sample in pool if sample not in taken]  # which will count as added
+            if not outdated:  # they will count as added, where earlier rules may just not have read them
+                splits["train"] += [sample for sample in pool if sample not in taken]
             test = [sample for sample in dataset.splits.get("test", ()) if sample not in taken]
             dataset = replace(dataset, splits=splits | ({"test": test} if test else {}))
-        self._require(dataset, labels=not (outdated and dataset.format in ("voc", "masks")))
+        self._require(dataset, labels=self.rules >= _RELABELLED.get(dataset.format, 0))
         return dataset
 
     def _require(self, dataset: Dataset, *, labels: bool) -> None:
@@ -67,8 +69,9 @@ class Fingerprint(Value):
             )
 
 
-def _name(sample: Sample, root: str) -> str:
-    return str(sample.path).removeprefix(root).encode(errors="replace").decode()
+def _name(sample: Sample, roots: list[str]) -> str:
+    path = str(sample.path)
+    return min(map(path.removeprefix, roots), key=len, default=path).encode(errors="replace").decode()
 
 
 def _labels(sample: Sample) -> str:

@@ -15,6 +15,7 @@ class Conventions(Value):
     void: str | int | None = None
     class_depth: int | None = None
     label_column: str | None = None
+    mask_folder: str | None = None
     own_class_names: bool = False  # whether --class-names replaced any in the data
 
 

@@ -10,6 +10,7 @@ from netwright.core.images import fit, fitted_size
 from netwright.data.dataset import Dataset, Role, Sample
 from netwright.runtime.detections import Detections
 from netwright.runtime.drawing import draw, draw_label, draw_mask
+from netwright.runtime.lettering import lettered
 from netwright.runtime.segmentation import Segmentation
 
 SIDE = 320
@@ -57,6 +58,7 @@ def sheet(dataset: Dataset) -> Image.Image:
         if cell:
             framed = Image.new("RGB", (width, height), "white")
             framed.paste(cell[1], (2, _CAPTION))
-            ImageDraw.Draw(framed).text((2, 2), cell[0].encode("ascii", "replace").decode(), "black")
+            text, font = lettered(cell[0].encode(errors="replace").decode(), 10)
+            ImageDraw.Draw(framed).text((2, 2), text, "black", font)
             page.paste(framed, (i % _COLUMNS * width, i // _COLUMNS * height))
     return page

@@ -22,6 +22,7 @@ _ALIKE, _ALIKE_IN_TURN = 0.985, 0.9  # the least correlation: of any two images,
 _FEWEST = 8  # images, without which the mean says too little
 _MOST_PIXELS, _MOST_SURVEYED = 150_000_000, 500  # for a survey that only estimates
 _ALL_COMPARED, _REACH = 2000, 10_000  # images: a larger set is surveyed first; and each is compared with so many
+_RUN = 10  # images with adjacent names
 _RARE = 0.03  # a share of near-duplicates that hardly moves a score
 
 
@@ -79,6 +80,20 @@ def shared_with(train: Sequence[Sample], held: Sequence[Sample], pixel_range: Pi
     return float(shared.mean())
 
 
+def repeated_share(samples: Sequence[Sample], pixel_range: PixelRange | None) -> float:
+    """The least share that has a near-duplicate among the others, from a survey of neighbours by name."""
+    ordered = sorted(samples, key=in_name_order)
+    runs = range(0, len(ordered), _RUN)
+    starts = random.Random(0).sample(runs, min(len(runs), _affordable(ordered) // _RUN))
+    some = [each for i in starts for each in ordered[i : i + _RUN]]
+    return len({each for pair in near_duplicates(some, pixel_range) for each in pair}) / len(some)
+
+
+def look_alike(a: Sample, b: Sample) -> bool:
+    """Whether they differ by no more than saving an image again would make them."""
+    return bool(np.abs(_thumbnail(a, None).astype(int) - _thumbnail(b, None)).mean() < 2)
+
+
 def _natural(name: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", name))]
 
@@ -91,19 +106,19 @@ def _affordable(samples: Sequence[Sample]) -> int:
     return min(max(20, _MOST_PIXELS // math.prod(samples[0].size)), _MOST_SURVEYED)
 
 
+def _thumbnail(sample: Sample, pixel_range: PixelRange | None) -> NDArray[np.uint8]:
+    try:
+        on_disk = sample.array is None
+        image = read_image(sample.path, pixel_range, max_side=4 * _SIDE) if on_disk else sample.read(pixel_range)
+    except UnreadableImageError:
+        image = Image.new("RGB", (1, 1))
+    return np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BOX)).ravel()
+
+
 def _thumbnails(samples: Sequence[Sample], pixel_range: PixelRange | None) -> NDArray[np.float32]:
     """One row for each, centred and of unit length, so that products are correlations."""
-
-    def thumbnail(sample: Sample) -> NDArray[np.uint8]:
-        try:
-            on_disk = sample.array is None
-            image = read_image(sample.path, pixel_range, max_side=4 * _SIDE) if on_disk else sample.read(pixel_range)
-        except UnreadableImageError:
-            image = Image.new("RGB", (1, 1))
-        return np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BOX)).ravel()
-
     with ThreadPoolExecutor(4 if math.prod(samples[0].size) > 50_000 else 1) as pool:
-        vectors = np.stack(list(pool.map(thumbnail, samples))).astype(np.float32)
+        vectors = np.stack(list(pool.map(lambda each: _thumbnail(each, pixel_range), samples))).astype(np.float32)
     vectors -= vectors.mean(0)
     vectors -= vectors.mean(1, keepdims=True)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)

@@ -38,19 +38,22 @@ def set_aside_unassigned(found: dict[str | None, list[Sample]], notes: list[Note
     return found.pop(None)
 
 
-def overlap_notes(path: Path, splits: Mapping[str, list[Sample]], pixel_range: PixelRange | None) -> list[Note]:
-    """For splits that the user made."""
-    notes = []
-    for name, samples in splits.items():
-        if name != "train" and (share := shared_with(splits.get("train", ()), samples, pixel_range)) >= _SHARED:
-            message = f"has near-duplicates in training of about {share:.0%} of its {name} images"
-            notes.append(Note("near-duplicate", str(path), f"{message}, so scores there are optimistic"))
-    return notes
+def overlaps(splits: Mapping[str, list[Sample]], pixel_range: PixelRange | None) -> dict[str, float]:
+    """For the held-out splits that the user made: the share of each that has near-duplicates in training."""
+    train = splits.get("train", ())
+    return {name: shared_with(train, samples, pixel_range) for name, samples in splits.items() if name != "train"}
+
+
+def overlap_notes(path: Path, shares: Mapping[str, float]) -> list[Note]:
+    message = "has near-duplicates in training of about {1:.0%} of its {0} images, so scores there are optimistic"
+    return [Note("near-duplicate", str(path), message.format(*item)) for item in shares.items() if item[1] >= _SHARED]
 
 
 def settle(
-    found: dict[str | None, list[Sample]], path: Path, hold_out: HoldOut, notes: list[Note]
+    found: dict[str | None, list[Sample]], path: Path, hold_out: HoldOut, notes: list[Note], unvalidated: set[Sample]
 ) -> dict[str, list[Sample]]:
+    """`unvalidated` are training images that give some up to validation even if it has others."""
+
     def note(kind: str, message: str) -> None:
         notes.append(Note(kind, str(path), message))
 
@@ -64,10 +67,13 @@ def settle(
         val = _without_copies(val, test, "validation", notes)
     elif val:
         note("split", "has its validation images in the test split too, so test scores are optimistic")
-    if train and not val:
-        train, val = hold_out(train)
-        if val:
-            note("split", f"has no validation split of its own; {len(val)} training images were set aside")
+    if pool := [sample for sample in train if not val or sample in unvalidated]:
+        kept, held = hold_out(pool)
+        rest = [sample for sample in train if val and sample not in unvalidated]
+        if held:
+            lack = "a source without a validation split" if val else "no validation split of its own"
+            note("split", f"has {lack}; {len(held)} training images were set aside")
+        train, val = _without_copies(rest, held, "training", notes) + kept, val + held
     if 0 < len(val) < _FEW_VALIDATION_IMAGES:
         note("small-validation", f"has only {len(val)} validation images, so rankings are noisy")
     return {name: samples for name, samples in zip(SPLITS, (train, val, test), strict=True) if samples}

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
@@ -49,9 +49,10 @@ class RunRequest(Value):
     target: Profile | None = None
     model: str | None = None  # the folder of one to fine-tune
     demo: bool = False
+    more: tuple[tuple[str, str], ...] = ()  # `data` and `beside` of each further source
 
     @classmethod
-    def of(cls, data: Path, run: Path, given: Mapping[str, Any], **own: Any) -> Self:
+    def of(cls, data: Sequence[Path], run: Path, given: Mapping[str, Any], **own: Any) -> Self:
         """Checks whatever can be checked without the data."""
         options = saved_options(given)
         space = SpaceOptions(
@@ -104,6 +105,10 @@ class RunRequest(Value):
             raise InputError("A named --teacher needs pretrained weights, and the space auto.")
         if (own := self.request.architecture) and own.foundation:
             raise InputError("An architecture that holds a foundation model takes no other as its --teacher.")
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.data, *(path for path, _ in self.more)]
 
     @property
     def named_teacher(self) -> str | None:
@@ -168,22 +173,29 @@ class RunRequest(Value):
                 "class_names": f"{_WITHIN}{Path(names).relative_to(home)}" if within else conceal(names)
             }
         options = options | ({"unlabelled": conceal(self["unlabelled"])} if self["unlabelled"] else {})
-        return self.replace(data=conceal(self.data), model=self.model and conceal(self.model), options=options)
+        more = tuple((conceal(path), beside) for path, beside in self.more)
+        return self.replace(
+            data=conceal(self.data), more=more, model=self.model and conceal(self.model), options=options
+        )
 
-    def located(self, run: Path, given: Path | None) -> Self:
-        """A saved one, with the place where its data is now."""
-        before = Path(reveal(self.data))
-        places = [before, *[Path(os.path.normpath(run.resolve() / self.beside))] * bool(self.beside)]
-        data = given or next((each for each in places[self.demo :] if each.exists() or self.demo), None)
-        if data is None:
-            was = f"is no longer at {before}" if before.is_absolute() else "is not beside it"
-            raise InputError(f"The run's data {was}. Give its place with --data.")
+    def located(self, run: Path, given: Sequence[Path]) -> Self:
+        """A saved one, with the places where its data is now."""
+        found = given or [self._place(run, *each) for each in ((self.data, self.beside), *self.more)]
+        before, data = Path(reveal(self.data)), found[0]
         options, old = self.options, before.parent if data.is_file() else before
         if names := options.get("class_names"):
             names = names.replace(f"{old}{os.sep}", _WITHIN, 1).replace(_WITHIN, f"{_home(data.resolve())}{os.sep}", 1)
             options = options | {"class_names": reveal(names)}
         options = options | ({"unlabelled": reveal(self["unlabelled"])} if self["unlabelled"] else {})
-        return self.replace(**_places(data, run), model=self.model and reveal(self.model), options=options)
+        return self.replace(**_places(found, run), model=self.model and reveal(self.model), options=options)
+
+    def _place(self, run: Path, saved: str, beside: str) -> Path:
+        before = Path(reveal(saved))
+        places = [before, *[Path(os.path.normpath(run.resolve() / beside))] * bool(beside)]
+        if found := next((each for each in places[self.demo :] if each.exists() or self.demo), None):
+            return found
+        was = f"is no longer at {before}" if before.is_absolute() else "is not beside it"
+        raise InputError(f"The run's data {was}. Give its place with --data.")
 
 
 def _home(data: Path) -> Path:
@@ -205,5 +217,6 @@ def _overrides(option: str, given: Any, kind: type[Value]) -> dict[str, Any]:
     return value.model_dump(mode="json", exclude_unset=True)
 
 
-def _places(data: Path, run: Path) -> dict[str, Any]:
-    return {"data": str(data.resolve()), "beside": nearby(data.resolve(), run.resolve())}
+def _places(data: Sequence[Path], run: Path) -> dict[str, Any]:
+    (first, beside), *more = ((str(each.resolve()), nearby(each.resolve(), run.resolve())) for each in data)
+    return {"data": first, "beside": beside, "more": tuple(more)}

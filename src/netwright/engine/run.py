@@ -183,7 +183,7 @@ def _record_start(
             machine=evaluator.target.machine.replace(ms=calibration.reference[1]),
             timing_seconds=max(0.3, evaluator.timing_seconds),
         ),
-        data="synthetic shelves" if request.demo else Path(request.data).name,
+        data="synthetic shelves" if request.demo else ", ".join(Path(each).name for each in request.paths),
         task=dataset.task,
         metric=spec.metric,
         images={name: len(samples) for name, samples in dataset.splits.items()},

@@ -2,14 +2,14 @@
 
 import colorsys
 from collections import Counter
-from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from netwright.core.images import VOID
 from netwright.runtime.detections import Detections
 from netwright.runtime.image_level import Classification
+from netwright.runtime.lettering import lettered
 from netwright.runtime.segmentation import Segmentation
 
 _MOST_CAPTIONS = 40  # more would hide the picture, and a small one has room for fewer
@@ -22,7 +22,6 @@ def draw(image: Image.Image, found: Detections) -> Image.Image:
     picture = image.copy()
     pen, crowded = ImageDraw.Draw(picture), len(found) > min(_MOST_CAPTIONS, max(image.size) // 16)
     scale = max(1, round(max(image.size) / 400))
-    font = _font(image)
     sides = (found.boxes[:, 2:] - found.boxes[:, :2]).min(1)
     width = max(1, min(scale, round(float(np.median(sides)) / 16))) if len(found) else 1
     one_class = len(set(found.indices)) == 1
@@ -33,7 +32,7 @@ def draw(image: Image.Image, found: Detections) -> Image.Image:
         pen.rectangle(box, outline=colour, width=width)
         if not crowded:
             score = "" if np.isnan(found.scores[i]) else f" {found.scores[i]:.2f}"  # a label has none
-            _caption(pen, font, box[0], box[1], f"{found.classes[index]}{score}", colour)
+            _caption(pen, _font_size(image), box[0], box[1], f"{found.classes[index]}{score}", colour)
     if crowded:
         counts = Counter(found.indices.tolist()).most_common()
         _legend(picture, [(f"{n} {found.classes[i]}", (255, 255, 255) if one_class else _colour(i)) for i, n in counts])
@@ -84,12 +83,13 @@ def draw_label(image: Image.Image, found: Classification | str) -> Image.Image:
     return picture
 
 
-def _font(image: Image.Image) -> Any:
-    return ImageFont.load_default(max(10, round(max(image.size) / 67)))
+def _font_size(image: Image.Image) -> int:
+    return max(10, round(max(image.size) / 67))
 
 
-def _caption(pen: ImageDraw.ImageDraw, font: Any, x: float, y: float, text: str, colour: tuple[int, ...]) -> float:
+def _caption(pen: ImageDraw.ImageDraw, size: int, x: float, y: float, text: str, colour: tuple[int, ...]) -> float:
     """Returns its lower edge."""
+    text, font = lettered(text, size)
     *_, right, bottom = pen.textbbox((x + 3, y + 1), text, font)
     pen.rectangle((x, y, right, bottom), fill=colour)
     pen.text((x + 2, y), text, "black", font)
@@ -97,9 +97,9 @@ def _caption(pen: ImageDraw.ImageDraw, font: Any, x: float, y: float, text: str,
 
 
 def _legend(picture: Image.Image, rows: list[tuple[str, tuple[int, ...]]]) -> None:
-    pen, font, top = ImageDraw.Draw(picture), _font(picture), 0.0
+    pen, top = ImageDraw.Draw(picture), 0.0
     for text, colour in rows[:_MOST_LEGEND_ROWS]:
-        top = _caption(pen, font, 0, top, text, colour) + 1
+        top = _caption(pen, _font_size(picture), 0, top, text, colour) + 1
 
 
 def _colour(number: int) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from netwright.core.errors import InputError
 from netwright.core.images import VOID, Size, UnreadableImageError
 from netwright.data.cleaning import Cleaned, widespread
 from netwright.data.dataset import Mask, Note, Sample
-from netwright.data.masks.coding import Coding, decide, has_stray_values, is_smoothed
+from netwright.data.masks.coding import Coding, are_grey_levels, decide, has_stray_values, is_smoothed, refuse_rims
 from netwright.data.masks.files import MaskFile, Survey, spelt, survey
 from netwright.data.masks.outlines import Outlines
 from netwright.data.masks.tables import Table, found_table, given_table, table_of
@@ -22,9 +22,13 @@ from netwright.data.readers.tree import Tree
 class MaskOptions:
     class_names: str | None = None
     void: str | None = None
+    folder: str | None = None
 
 
-def attach_files(cleaned: Cleaned, tree: Tree, options: MaskOptions, label_frame: str | None) -> Coding:
+def attach_files(
+    cleaned: Cleaned, tree: Tree, options: MaskOptions, label_frame: str | None, used: set[Path]
+) -> Coding:
+    """The file that names the classes is added to `used`."""
     surveys, known = _survey_all(cleaned), tree.known
     holders, own = _holders(surveys), table_of(known)
     first, void = next(iter(surveys)), options.void
@@ -37,6 +41,7 @@ def attach_files(cleaned: Cleaned, tree: Tree, options: MaskOptions, label_frame
             not table or (table.rows[0][1:] == (None, None) and set(known.classes) <= {row.name for row in table.rows})
         ):
             table = own
+    used.update(table.files if table else ())
     if void is None and table is not own and known.conventions.void is not None:
         void = str(known.conventions.void)
     binary = void is None and (not table or len(table.rows) <= 2)
@@ -56,17 +61,29 @@ def attach_files(cleaned: Cleaned, tree: Tree, options: MaskOptions, label_frame
         )
     if not table and void is None:
         _refuse_two_conventions(surveys, holders)
+        if not known.classes:
+            refuse_rims(surveys)
+        if are_grey_levels(set(holders)) and (not known.classes or "255" in known.classes):
+            void = "none"
     coding = decide(holders, table, void, tree.path, cleaned.notes)
 
     def mask(sample: Sample) -> tuple[Mask, set[int]]:
         record, orientation = cleaned.origins[sample]
+        if record.source == record.image:
+            return Outlines(sample.size, 1, [], background), {background}
         found, labels = surveys[record.source], coding.labels
         if by_colour and found.palette:
             labels = {index: coding.labels[colour] for index, colour in found.palette.items()}
         turn = _turn(sample, record.source, found.size, orientation, label_frame)
-        return MaskFile(record.source, turn, None if smoothed else labels), {labels[value] for value in found.counts}
+        size = None if (found.size[::-1] if turn > 4 else found.size) == sample.size else sample.size
+        scaled.extend([record.source] * bool(size))
+        return MaskFile(record.source, turn, labels, bool(smoothed), size), {labels[value] for value in found.counts}
 
+    background, scaled = coding.labels[min(holders)], list[Path]()
     _attach(cleaned, mask)
+    if scaled:
+        message = f"and {len(scaled) - 1} more mask(s) have another scale than their images; resized"
+        cleaned.notes.append(Note("mask-size", str(scaled[0]), message))
     return coding
 
 
@@ -94,7 +111,9 @@ def attach_outlines(cleaned: Cleaned, classes: Mapping[str, int | str], label_fr
 
 def _survey_all(cleaned: Cleaned) -> dict[Path, Survey]:
     """Samples whose masks cannot be read are left out."""
-    paths = list(dict.fromkeys(record.source for record, _ in cleaned.origins.values()))
+    paths = list(
+        dict.fromkeys(record.source for record, _ in cleaned.origins.values() if record.source != record.image)
+    )
     with ThreadPoolExecutor(4) as pool:
         futures = {path: pool.submit(survey, path) for path in paths}
     errors = {path: error for path in paths if isinstance(error := futures[path].exception(), UnreadableImageError)}
@@ -152,9 +171,10 @@ def _refuse_two_conventions(surveys: Mapping[Path, Survey], holders: Mapping[int
 def _turn(sample: Sample, path: Path, size: Size, orientation: int, label_frame: str | None) -> int:
     """The EXIF orientation that makes the mask fit its upright image."""
     turn = orientation if label_frame == "stored" else 1
-    if (size[::-1] if turn > 4 else size) == sample.size:
+    (width, height), scale = size[::-1] if turn > 4 else size, max(sample.size) / max(size)
+    if max(abs(width * scale - sample.size[0]), abs(height * scale - sample.size[1])) <= max(1, scale) * (scale != 1):
         return turn
     sizes = f"{path} is {size[0]}x{size[1]}, but its image {sample.path} is {sample.size[0]}x{sample.size[1]}"
     if orientation > 4 and size[::-1] == sample.size:
         raise InputError(f"{sizes} after its EXIF rotation. If masks were drawn before it, give --label-frame stored.")
-    raise InputError(f"{sizes}. A mask must have its image's size.")
+    raise InputError(f"{sizes}. A mask must have its image's shape.")

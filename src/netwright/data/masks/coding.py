@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from netwright.core.errors import InputError
 from netwright.core.images import VOID
@@ -16,7 +17,7 @@ from netwright.data.masks.tables import Row, Table, parse_value
 
 _VOID_NAME = re.compile(r"_*(void|unlabell?ed|ignored?)_*", re.IGNORECASE)
 _BINARY = ("background", "foreground")
-_SUSPECTS = 8  # masks whose edges are looked at
+_SUSPECTS, _RIM_PIXELS = 8, 2000  # masks whose edges are looked at, and pixels in each
 _DARK, _LIGHT = 48, 207
 
 
@@ -61,6 +62,33 @@ def has_stray_values(surveys: Mapping[Path, Survey]) -> Path | None:
     holders, light = [path for path, count in odd.items() if count], sum(s.counts.get(255, 0) for s in surveys.values())
     rare = 0 < len(holders) <= math.ceil(len(odd) / 50) < len(odd) and sum(odd.values()) < light / 100
     return holders[0] if rare and not any(each.palette for each in surveys.values()) else None
+
+
+def refuse_rims(surveys: Mapping[Path, Survey]) -> None:
+    """Smooth resizing leaves a rim of the values between two classes' own."""
+    values = sorted({value for each in surveys.values() for value in each.counts})
+    for value in values[1:-1] if values[-1] < COLOUR and not any(each.palette for each in surveys.values()) else ():
+        holders = sorted(
+            (path for path, each in surveys.items() if value in each.counts), key=lambda p: -surveys[p].counts[value]
+        )
+        if all(_is_rim(path, value) for path in holders[:_SUSPECTS]):
+            raise InputError(
+                f"{holders[0]} has the value {value} only as a thin rim between a lower and a higher one, as smoothed "
+                f"edges do. Resize masks by nearest neighbour only, or give --void {value}. If the rim is a class, "
+                "name the classes with --class-names."
+            )
+
+
+def _is_rim(path: Path, value: int) -> bool:
+    values = read_values(path)
+    rows, columns = (each[:: len(each) // _RIM_PIXELS + 1] for each in np.nonzero(values == value))
+    around = sliding_window_view(np.pad(values, 2, "edge"), (5, 5))[rows, columns]
+    return bool(((around.min((1, 2)) < value) & (around.max((1, 2)) > value)).mean() > 0.9)
+
+
+def are_grey_levels(values: set[int]) -> bool:
+    """Spread evenly from black to white, as 0, 128 and 255 are. White is then a class like the others."""
+    return len(values) > 2 and bool(np.allclose(sorted(values), np.linspace(0, 255, len(values)), atol=1))
 
 
 def _solid_values(path: Path) -> set[int]:

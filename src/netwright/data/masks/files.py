@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 from netwright.core.images import VOID, Pixels, Size, opened
 
 COLOUR = 1 << 24  # added to 0xRRGGBB
+_MOST_COLOURS = 1 << 12  # beyond them, an image is a photograph
 
 
 def colour_value(red: int, green: int, blue: int) -> int:
@@ -41,7 +42,7 @@ def survey(path: Path) -> Survey:
     with opened(path) as (image, _):
         lossy, image = image.format in ("JPEG", "MPO"), _plain(image)
         if image.mode == "RGB":
-            found = image.getcolors(1 << 12) or image.getcolors(image.width * image.height) or []
+            found = image.getcolors(_MOST_COLOURS) or image.getcolors(image.width * image.height) or []
             return Survey(image.size, {colour_value(*colour): count for count, colour in found}, {}, lossy)  # type: ignore[misc]
         if image.mode in ("L", "P"):
             counts = {value: count for value, count in enumerate(image.histogram()) if count}
@@ -59,10 +60,14 @@ def read_values(path: Path, orientation: int = 1, *, grey: bool = False) -> NDAr
 
 
 def _plain(image: Image.Image) -> Image.Image:
-    """Upright, and without transparency: a clear pixel is 0."""
+    """Upright, and without transparency: a clear pixel is 0. Where the rest is all black, or is a photograph that was
+    cut out, the alpha channel is the mask."""
     image = ImageOps.exif_transpose(image)
     if image.mode in ("LA", "RGBA"):
-        return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")).convert("RGB")
+        flat = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")).convert("RGB")
+        alpha = image.getchannel("A")
+        in_alpha = alpha.getextrema() != (255, 255) and (not flat.getbbox() or not flat.getcolors(_MOST_COLOURS))
+        return alpha if in_alpha else flat
     return image.convert({"1": "L", "CMYK": "RGB"}[image.mode]) if image.mode in ("1", "CMYK") else image
 
 
@@ -80,16 +85,22 @@ def _values(image: Image.Image) -> NDArray[np.integer]:
 class MaskFile:
     path: Path
     orientation: int
-    labels: Mapping[int, int] | None  # each value's class or VOID; none: dark is class 0, and light is class 1
+    labels: Mapping[int, int]  # each value's class or VOID
+    blurred: bool = False  # so that dark counts as 0, and light as 255
+    size: Size | None = None  # of its image, if that has another scale
 
     def read(self) -> Pixels:
-        values = read_values(self.path, self.orientation, grey=self.labels is None)
-        if self.labels is None:
-            return (values > 127).astype(np.uint8)
+        values = read_values(self.path, self.orientation, grey=self.blurred)
         if values.dtype == np.uint8:
-            return np.array([self.labels.get(value, VOID) for value in range(256)], np.uint8)[values]
-        known = np.array(sorted(self.labels.items()))
-        return known[:, 1].astype(np.uint8)[np.searchsorted(known[:, 0], values)]
+            table = [self.labels.get(255 * (value > 127) if self.blurred else value, VOID) for value in range(256)]
+            labels = np.array(table, np.uint8)[values]
+        else:
+            known = np.array(sorted(self.labels.items()))
+            labels = known[:, 1].astype(np.uint8)[np.searchsorted(known[:, 0], values)]
+        return np.asarray(Image.fromarray(labels).resize(self.size, Image.Resampling.NEAREST)) if self.size else labels
 
     def content(self) -> bytes:
-        return self.path.read_bytes() + str((self.orientation, sorted((self.labels or {}).items()))).encode()
+        return (
+            self.path.read_bytes()
+            + str((self.orientation, [] if self.blurred else sorted(self.labels.items()))).encode()
+        )

@@ -1,4 +1,4 @@
-"""Masks drawn from COCO's polygons and run lengths."""
+"""Masks drawn from polygons and run lengths."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,17 +17,21 @@ from netwright.data.readers.records import Box, Record
 
 @dataclass(frozen=True, eq=False)
 class Outlines:
-    """Class 0 is the background. Crowds, and the boxes of objects without an outline, are unlabelled."""
+    """Crowds, and the boxes of objects without an outline, are unlabelled."""
 
     size: Size  # of the frame that they were drawn in
     orientation: int
     shapes: list[tuple[Any, int]]  # run lengths and class, in the order of painting
+    background: int = 0
 
     @classmethod
     def of(cls, record: Record, size: Size, orientation: int, labels: dict[str, int]) -> Self:
         try:
             shapes = [
-                (_runs(box, size), labels[box.label] if _outline(box) and box.role == Role.OBJECT else VOID)
+                (
+                    _runs(box, size, record.fractions),
+                    labels[box.label] if _outline(box) and box.role == Role.OBJECT else VOID,
+                )
                 for box in record.boxes
             ]
         except (ValueError, TypeError, KeyError, OverflowError) as error:
@@ -36,7 +40,7 @@ class Outlines:
         return cls(size, orientation, sorted(shapes, key=lambda s: (s[1] != VOID, -int(hotcoco.mask.area(s[0])), s[1])))
 
     def read(self) -> Pixels:
-        canvas = np.zeros(self.size[::-1], np.uint8, order="F")
+        canvas = np.full(self.size[::-1], self.background, np.uint8, order="F")
         for runs, label in self.shapes:
             np.putmask(canvas.T, np.asarray(hotcoco.mask.decode(runs)).T, label)
         return np.array(turned(Image.fromarray(canvas), self.orientation))
@@ -53,11 +57,11 @@ def _outline(box: Box) -> Any:
     return box.outline
 
 
-def _runs(box: Box, size: Size) -> Any:
+def _runs(box: Box, size: Size, fractions: bool) -> Any:
     (width, height), (x1, y1, x2, y2) = size, np.nan_to_num(box[:4]).tolist()
     outline = _outline(box) or [[x1, y1, x2, y1, x2, y2, x1, y2]]
     if isinstance(outline, list):
-        points = [np.array(part, float).reshape(-1, 2) for part in outline]
+        points = [np.array(part, float).reshape(-1, 2) * (size if fractions else 1) for part in outline]
         if not all(np.isfinite(part).all() for part in points):
             raise ValueError("a coordinate is not a finite number")
         near = [part.clip(-4 * max(size), 5 * max(size)).ravel().tolist() for part in points]

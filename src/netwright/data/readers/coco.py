@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,86 +12,114 @@ import hotcoco
 import numpy as np
 
 from netwright.core.errors import InputError
-from netwright.core.files import read_bytes
 from netwright.data.dataset import Note, Role
-from netwright.data.readers.documents import read_json
+from netwright.data.readers import createml, label_studio, labelme, shapes, via
+from netwright.data.readers.documents import naming, read_json
+from netwright.data.readers.listings import read_listings
 from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size
 from netwright.data.readers.tree import Tree
 
 EXPECTED = "a COCO JSON file"
+_NAMES = ("file_name", "filename")
+_NO_OBJECTS = re.compile("crowd|ignor|dont.?care|other|void", re.IGNORECASE)
 _GROUP_KEYS = ("group", "group_id", "video_id", "patient_id", "seq_id")
 
 
 def find(tree: Tree) -> list[Path]:
-    files = tree.with_suffix(".json")
+    others = {file for reader in (createml, label_studio, labelme, via) for file in reader.find(tree)}
+    files = [file for file in tree.with_suffix(".json") if file not in others]
     if tree.named_file:
         return files
     # The official download keeps captions and keypoints beside the boxes.
+    boxed = set(tree.with_keys({"bbox", "image_id"}, {"images", "categories"}, {"images", "annotations"}))
     return [file for file in files if file.name.startswith("instances")] or [
-        f for f in files if _looks_like_coco(f, tree)
+        file for file in files if file in boxed or _is_named_so(file, tree)
     ]
 
 
-def _looks_like_coco(file: Path, tree: Tree) -> bool:
-    """Judged without parsing, so that a damaged file is reported rather than passed over."""
-    if re.fullmatch(r".*coco.*|_?annotations?|(train|val|valid|test)\d*", file.stem.lower()):
-        return True
-    if file.parent.name.lower() == "annotations" and tree.split_of_listing(file):
-        return True
-    return bool(re.search(rb'"(annotations|images)"\s*:\s*\[', read_bytes(file)))
+def _is_named_so(file: Path, tree: Tree) -> bool:
+    return bool(
+        re.fullmatch(r".*coco.*|_?annotations?|(train|val|valid|test)\d*", file.stem.lower())
+        or (file.parent.name.lower() == "annotations" and tree.split_of_listing(file))
+    )
 
 
 def read(tree: Tree, files: list[Path]) -> Annotations:
-    result = Annotations([], {})
-    for split, file in tree.one_per_split(files).items():
-        document = _parse(file)
-        if "annotations" not in document and split == "test":
-            result.notes.append(Note("unlabelled", str(file), "lists images without annotations; skipped"))
-            continue
-        for key in ("images", "annotations", "categories"):
-            if not isinstance(document.get(key), list):
-                raise InputError(f'{file} is not a COCO file: it has no "{key}" list.')
-        names, used = _categories(document, file), set()
-        records = _images(document, file, split, tree)
-        with _naming(document, "annotations", file) as entries:
-            for entry in entries:
-                image, category = _identity(entry["image_id"]), _identity(entry["category_id"])
-                if image not in records:
-                    raise ValueError(f"the image id {image!r} is not among the images")
-                if category not in names:
-                    raise ValueError(f"the category id {category!r} is not among the categories")
-                role = Role.CROWD if int(entry.get("iscrowd") or 0) else Role.OBJECT
-                records[image].boxes.append(Box(*_corners(entry), names[category], role, entry.get("segmentation")))
-                used.add(category)
-        for name, identity in _ids_by_name(names, used, file).items():
-            result.classes.setdefault(name, identity)
-        result.records += records.values()
+    result = read_listings(tree, files, lambda file: _read(file, tree))
+    _find_painted_objects(result, tree.path)
     return result
+
+
+def _read(file: Path, tree: Tree) -> Annotations:
+    document = _parse(file)
+    if "annotations" not in document and tree.split_of_listing(file) == "test":
+        return Annotations([], {}, [Note("unlabelled", str(file), "lists images without annotations; skipped")])
+    for key in ("images", "annotations", "categories"):
+        if not isinstance(document.get(key), list):
+            raise InputError(f'{file} is not a COCO file: it has no "{key}" list.')
+    names, records, used = _categories(document, file), _images(document, file), set()
+    with _entries(document, "annotations", file) as entries:
+        for entry in entries:
+            image, category = _identity(entry["image_id"]), _identity(entry["category_id"])
+            if image not in records:
+                raise ValueError(f"the image id {image!r} is not among the images")
+            if category not in names:
+                raise ValueError(f"the category id {category!r} is not among the categories")
+            records[image].boxes.append(_box(entry, names[category]))
+            used.add(category)
+    return Annotations(list(records.values()), _ids_by_name(names, used, file))
+
+
+def _box(entry: dict[str, Any], label: str) -> Box:
+    """CVAT adds `attributes`. It saves a box before its rotation, and calls whatever a brush painted a crowd."""
+    outline, attributes = entry.get("segmentation"), entry.get("attributes")
+    attributes = attributes if isinstance(attributes, dict) else {}
+    crowd = int(entry.get("iscrowd") or 0) and not (isinstance(outline, dict) and "occluded" in attributes)
+    role = Role.CROWD if crowd or int(entry.get("ignore") or 0) else Role.OBJECT
+    if not outline and attributes.get("rotation"):
+        return shapes.rectangle(_corners(entry), label, attributes["rotation"])._replace(role=role)
+    return Box(*_corners(entry), label, role, outline)
+
+
+def _find_painted_objects(annotations: Annotations, path: Path) -> None:
+    """A class that has nothing but crowds in run lengths was painted with a brush, unless its name says otherwise."""
+    boxes = [box for record in annotations.records for box in record.boxes]
+    plain = {box.label for box in boxes if box.role == Role.OBJECT or not isinstance(box.outline, dict)}
+    painted = {name for name in {box.label for box in boxes} - plain if not _NO_OBJECTS.search(name)}
+    for record in annotations.records if painted else ():
+        record.boxes = [box._replace(role=Role.OBJECT) if box.label in painted else box for box in record.boxes]
+    for name in sorted(painted):
+        message = f"marks every {name!r} as a crowd, as tools do for a brush's masks; each is read as one object"
+        annotations.notes.append(Note("class", str(path), message))
 
 
 def _parse(file: Path) -> dict[str, Any]:
     document = read_json(file)
     if not isinstance(document, dict):
         raise InputError(f'{file} is not a COCO file: it should be an object with "images" and "annotations".')
-    return document
+    return {"annotations": document["annotation"]} | document if "annotation" in document else document
+
+
+@dataclass
+class _Place:
+    section: str
+    index: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.section}[{self.index}]"
 
 
 @contextmanager
-def _naming(document: dict[str, Any], section: str, file: Path) -> Iterator[Iterator[Any]]:
+def _entries(document: dict[str, Any], section: str, file: Path) -> Iterator[Iterator[Any]]:
     """A section's entries. A fault within the block names the one that was being read."""
-    index = 0
+    place = _Place(f"{file}, {section}")
 
     def entries() -> Iterator[Any]:
-        nonlocal index
-        for index, entry in enumerate(document[section]):  # noqa: B007
+        for place.index, entry in enumerate(document[section]):
             yield entry
 
-    try:
+    with naming(place):
         yield entries()
-    except KeyError as error:
-        raise InputError(f"{file}, {section}[{index}]: the field {error} is missing.") from None
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InputError(f"{file}, {section}[{index}]: {error}.") from None
 
 
 def _identity(value: object) -> int | str:
@@ -103,7 +132,7 @@ def _identity(value: object) -> int | str:
 
 def _categories(document: dict[str, Any], file: Path) -> dict[int | str, str]:
     names: dict[int | str, str] = {}
-    with _naming(document, "categories", file) as entries:
+    with _entries(document, "categories", file) as entries:
         for entry in entries:
             identity, name = _identity(entry["id"]), class_name(str(entry["name"]))
             if entry["name"] is None or not name:
@@ -126,24 +155,20 @@ def _ids_by_name(names: dict[int | str, str], used: set[int | str], file: Path) 
     return ids
 
 
-def _images(document: dict[str, Any], file: Path, split: str | None, tree: Tree) -> dict[int | str, Record]:
-    entries: dict[int | str, dict[str, Any]] = {}
-    with _naming(document, "images", file) as listed:
-        for entry in listed:
-            identity, name = _identity(entry["id"]), entry["file_name"]
-            if (other := entries.setdefault(identity, entry)["file_name"]) != name:
-                raise ValueError(f"the id {identity!r} stands for both {other!r} and {name!r}")
-    images = tree.locate([(str(entry["file_name"]), file) for entry in entries.values()], split)
-    return {
-        identity: Record(
-            image,
-            file,
-            split,
-            declared_size=declared_size(entry.get("width"), entry.get("height")),
-            group=next((f"{key} {entry[key]}" for key in _GROUP_KEYS if entry.get(key) is not None), None),
-        )
-        for (identity, entry), image in zip(entries.items(), images, strict=True)
-    }
+def _images(document: dict[str, Any], file: Path) -> dict[int | str, Record]:
+    records: dict[int | str, Record] = {}
+    with _entries(document, "images", file) as entries:
+        for entry in entries:
+            identity, name = (
+                _identity(entry["id"]),
+                str(entry[next((key for key in _NAMES if key in entry), _NAMES[0])]),
+            )
+            size = declared_size(entry.get("width"), entry.get("height"))
+            group = next((f"{key} {entry[key]}" for key in _GROUP_KEYS if entry.get(key) is not None), None)
+            other = records.setdefault(identity, Record(Path(name), file, None, [], size, group=group)).image
+            if other != Path(name):
+                raise ValueError(f"the id {identity!r} stands for both {str(other)!r} and {name!r}")
+    return records
 
 
 def run_lengths(outline: dict[str, Any]) -> Any:

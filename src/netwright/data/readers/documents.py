@@ -3,7 +3,8 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -51,11 +52,33 @@ def read_yaml(file: Path) -> Any:
     return _bounded(file, document, lambda v: v.values() if isinstance(v, dict) else v if isinstance(v, list) else ())
 
 
-def read_xml(file: Path) -> ElementTree.Element:
+def read_xml(file: Path, most: int = SINGLE) -> ElementTree.Element:
     try:
-        return _bounded(file, ElementTree.fromstring(read_bytes(file, SINGLE)), iter)
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        return _bounded(file, ElementTree.fromstring(read_bytes(file, most)), iter)
+    except ElementTree.ParseError as error:
         raise InputError(f"{file}: malformed XML ({error}).") from None
+    except (ValueError, LookupError) as error:
+        raise InputError(f"{file} declares an encoding that cannot be read ({error}). Save it as UTF-8.") from None
+
+
+def xml_root(file: Path) -> str | None:
+    """The outermost element's name. None if the file is damaged before it."""
+    try:
+        with file.open("rb") as stream:
+            return next(ElementTree.iterparse(stream, ("start",)))[1].tag
+    except ElementTree.ParseError, ValueError, LookupError:
+        return None
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """A missing or unsuitable value within the block is a fault in the user's file, at `place`."""
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{place}: the field {error} is missing.") from None
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError, RecursionError, OSError) as error:
+        raise InputError(f"{place}: {error}.") from None
 
 
 def _bounded(file: Path, root: Any, children: Callable[[Any], Iterable[Any]]) -> Any:

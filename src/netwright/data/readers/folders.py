@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections import defaultdict
 from pathlib import Path
 
+from netwright.core.files import read_text
 from netwright.core.speckle import PREVIEW
 from netwright.data.dataset import Note
 from netwright.data.readers.records import Annotations, Record, class_name, image_classes
-from netwright.data.readers.tree import Tree, split_named
+from netwright.data.readers.tree import Tree, fold, split_named
 
 EXPECTED = "a folder of images for each class"
-_NOT_CLASSES = {"images", "imgs", "jpegimages", "labels", "masks", "annotations"}
+_IMAGES = {"images", "imgs", "jpegimages"}
+_NOT_CLASSES = {*_IMAGES, "labels", "masks", "annotations"}
 _BATCH = re.compile(
     r"(batch|part|day|date|session|shift|cam(era)?|video|clip|run|lot|set|images?)[\W_]*\d*|\d{4}\W?\d\d\W?\d\d.*"
 )
@@ -27,25 +28,34 @@ def find(tree: Tree) -> list[Path]:
 
 
 def read(tree: Tree, files: list[Path]) -> Annotations:
-    places, records, notes = _places(tree), [], []
+    places, records, notes = _places(tree), list[Record](), []
     depth = tree.class_depth
     if depth is None and (nested := next((names for _, names in places.values() if len(names) > 1), None)):
         depth = 1 if _are_batches(places) else None
         message = f"has nested folders; {'/'.join(nested)} counts as the class {'/'.join(nested[:depth])!r}"
         notes.append(Note("nested", str(tree.root), f"{message}. --class-depth chooses otherwise"))
-    skipped = defaultdict(list)
+    result = Annotations(records, {}, notes, used={tree.root / PREVIEW})
     for image in tree.images:
         split, names = places.get(image.parent, (None, ()))
         if names:
             records.append(Record(image, image.parent, split, label="/".join(map(class_name, names[:depth]))))
-        elif image != tree.root / PREVIEW:
-            skipped[image.parent].append(image)
-    for folder, images in skipped.items():
-        message = (
-            f"has {len(images)} image(s) outside the folders of any split's classes, such as {images[0].name}; skipped"
-        )
-        notes.append(Note("unlabelled", str(folder), message))
-    return Annotations(records, image_classes(records), notes)
+        elif image not in result.used:
+            result.skip([image], "unlabelled", "image(s) outside the folders of any split's classes")
+    _label_from_lists(tree, result)
+    result.classes = image_classes(records)
+    return result
+
+
+def _label_from_lists(tree: Tree, result: Annotations) -> None:
+    """A held-out split may be one folder, with a text file whose rows begin with an image's name and its class."""
+    loose = {(tree.split_of(image.parent), fold(image.name)): image for image in result.skipped}
+    classes = {record.label for record in result.records}
+    for file in tree.with_suffix(".txt") if loose else ():
+        if split := tree.split_of_listing(file):
+            for name, label in re.findall(r"^(\S+)[ \t,]+([^\s,]+)", read_text(file), re.MULTILINE):
+                if label in classes and (image := loose.get((split, Path(fold(name)).name))):
+                    result.records.append(Record(image, file, split, label=label))
+                    result.skipped.pop(image, None)
 
 
 def _places(tree: Tree) -> _Places:
@@ -61,7 +71,9 @@ def _places(tree: Tree) -> _Places:
             for folder, names in parts.items():
                 if len(names) > level and names[level] in splits:
                     repeated = len(names) > level + 2 and names[level + 1] == names[level]  # as unpacking leaves it
-                    places[folder] = splits[names[level]], names[:level] + names[level + 1 + repeated :]
+                    inner = names[level + 1 + repeated :]
+                    inner = inner[:-1] if inner and inner[-1].lower() in _IMAGES else inner
+                    places[folder] = splits[names[level]], names[:level] + inner
             break
     shared = len(os.path.commonprefix([names for _, names in places.values() if names]))  # noqa: RUF071
     return {folder: (split, names[shared:]) for folder, (split, names) in places.items()}

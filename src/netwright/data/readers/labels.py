@@ -1,91 +1,125 @@
 """CSV files of image and label, with a header or without one."""
 
 import re
-from collections import defaultdict
 from pathlib import Path
 
 from netwright.core.errors import InputError
-from netwright.core.folders import is_image
 from netwright.data.dataset import Note
-from netwright.data.readers.records import Annotations, Record, class_name, image_classes
-from netwright.data.readers.rows import csv_rows, first_cells, titled
+from netwright.data.readers.listings import read_listings
+from netwright.data.readers.records import Annotations, Record, class_name
+from netwright.data.readers.rows import IMAGE_TITLE, SPLIT_TITLE, Table, names_image, read_table, table_start, titled
 from netwright.data.readers.tree import Tree, fold, split_named
 
 EXPECTED = "a CSV file of path and label"
+NO_LABELS = re.compile("submission|(?<![a-z])pair", re.IGNORECASE)  # in a file's name
+_PREDICTED = ["image", "label", "score"]  # what `predict --csv` saves
+_YES, _NO = {"1", "1.0", "1,0", "true"}, {"0", "0.0", "0,0", "false", ""}
 _LABEL = "labels?|(class|label|category)(id|name)?|target"
 _LOOSE_LABEL = "identity|person(id|name)?|y|name|subject"  # which may as well be a remark beside the label
 _TITLES = {  # for each column, the likeliest first
-    "path": ("(image|img|file)?(path|file|filename)s?|(image|img)(name|id)?", "id|name"),
+    "path": (IMAGE_TITLE, "id|name"),
     "label": ("labels?|class(name)?|category", _LABEL, "identity|person", _LOOSE_LABEL),
-    "split": ("split|subset|set|partition|dataset|usage",),
+    "split": (SPLIT_TITLE,),
     "group": ("(group|video|patient)(id)?",),
 }
 
 
 def find(tree: Tree) -> list[Path]:
-    files = tree.with_suffix(".csv", ".tsv")
-    others = re.compile("submission|(?<![a-z])pair")
-    return [f for f in files if tree.named_file or (not others.search(f.stem.lower()) and labels_images(f, tree))]
+    return [file for file in _tables(tree) if tree.named_file or _labels_images(table_start(file), tree)]
 
 
-def labels_images(file: Path, tree: Tree) -> bool:
+def last_resort(tree: Tree) -> list[Path]:
+    """Tables that name images, whatever their titles."""
+    starts = {file: table_start(file) for file in _tables(tree)}
+    return [
+        file for file, start in starts.items() if start.first != _PREDICTED and "path" in _columns(start.first, tree)
+    ]
+
+
+def _tables(tree: Tree) -> list[Path]:
+    return [file for file in tree.with_suffix(".csv", ".tsv") if tree.named_file or not NO_LABELS.search(file.stem)]
+
+
+def _labels_images(start: Table, tree: Tree) -> bool:
     """Whether it has a fitting header, or begins with an image's name and a label."""
-    first = [cell.strip('" \r') for cell in first_cells(file)]
-    if first == ["image", "label", "score"]:  # what `predict --csv` saves
-        return False
-    columns = _columns(first, tree)
-    names_image = any(is_image(Path(cell)) for cell in first[:2])
-    return ("path" in columns and bool("label" in columns or tree.label_column)) or (
-        names_image and len(first) in (2, 3)
-    )
+    if not start.has_header:
+        return len(start.first) in (2, 3) and any(map(names_image, start.first[:2]))
+    columns = _columns(start.first, tree)
+    labelled = "label" in columns or tree.label_column or _one_hot(start, columns)
+    return start.first != _PREDICTED and "path" in columns and bool(labelled)
 
 
 def read(tree: Tree, files: list[Path]) -> Annotations:
-    listed: dict[str | None, list[tuple[str, Record]]] = defaultdict(list)
-    notes = []
-    for own_split, file in tree.one_per_split(files).items():
-        rows = list(csv_rows(file))
-        line, first = rows[0]
-        images = [i for i, cell in enumerate(first) if is_image(Path(cell))]
-        if images and len(first) in (2, 3) and images[0] < 2:
-            if tree.label_column:
-                raise InputError(f"--label-column needs a header, and {file} has none.")
-            columns = {"path": images[0], "label": 1 - images[0]} | ({"split": 2} if len(first) > 2 else {})
-        else:
-            columns, rows = _columns(first, tree), rows[1:]
-        if "path" in columns and "label" not in columns and own_split == "test":
-            notes.append(Note("unlabelled", str(file), "has no column of labels; skipped"))
-            continue
-        if not columns.keys() >= {"path", "label"}:
+    result = read_listings(tree, files, lambda file: _read(file, tree))
+    for record in result.records:
+        record.split = record.split or _folder_split(tree, record.image, str(record.label))
+    return result
+
+
+def _read(file: Path, tree: Tree) -> Annotations:
+    table, result = read_table(file), Annotations([], {})
+    first, rows = table.first, table.rows[table.has_header :]
+    columns, classes = _layout(file, table, tree, result.notes)
+    if not classes and "label" not in columns:
+        result.notes.append(Note("unlabelled", str(file), "has no column of labels; skipped"))
+        return result
+    for line, cells in rows:
+        if len(cells) <= max([*columns.values(), *classes]) or any(cells[len(first) :]):
+            raise InputError(f"{file}, line {line}: found {len(cells)} columns where there should be {len(first)}.")
+        row = {name: cells[i] for name, i in columns.items()}
+        split = split_named(row["split"]) if "split" in row else None
+        if "split" in row and split is None:
+            raise InputError(f"{file}, line {line}: the split {row['split']!r} should be train, val or test.")
+        labels = [first[i] for i in classes if cells[i].lower() in _YES] if classes else [row["label"]]
+        if len(labels) > 1:
             raise InputError(
-                f"{file}, line {line}: expected a header with the columns path and {tree.label_column or 'label'}; "
-                f"found {first}. --label-column names the column of labels."
+                f"{file}, line {line}: {row['path']} is both {labels[0]!r} and {labels[1]!r}, and an image can have "
+                "one label. To tell one class from the rest, name its column with --label-column."
             )
-        if not images and _stated(first, tree) is None:
-            columns["label"] = _label_column(file, first, [cells for _, cells in rows], columns, tree, notes)
-        for line, cells in rows:
-            if len(cells) <= max(columns.values()) or any(cells[len(first) :]):
-                raise InputError(f"{file}, line {line}: found {len(cells)} columns where there should be {len(first)}.")
-            row = {name: cells[i] for name, i in columns.items()}
-            split = split_named(row["split"]) if "split" in row else own_split
-            if "split" in row and split is None:
-                raise InputError(f"{file}, line {line}: the split {row['split']!r} should be train, val or test.")
-            if not row["path"] or not row["label"]:
-                notes.append(Note("unlabelled", str(file), f"line {line} lacks its image or its label; skipped"))
-                continue
-            label = re.sub(r"^(\d+)\.0$", r"\1", class_name(row["label"]))  # as pandas writes a column with gaps
-            listed[split].append((row["path"], Record(file, file, split, label=label, group=row.get("group") or None)))
-    for split, entries in listed.items():
-        found = tree.locate([(name, record.source) for name, record in entries], split)
-        for (_, record), image in zip(entries, found, strict=True):
-            record.image = image
-            record.split = split or _folder_split(tree, image, str(record.label))
-    records = [record for entries in listed.values() for _, record in entries]
-    return Annotations(records, image_classes(records), notes)
+        if not row["path"] or not any(labels):
+            result.notes.append(Note("unlabelled", str(file), f"line {line} lacks its image or its label; skipped"))
+            continue
+        label = re.sub(r"^(\d+)[.,]0$", r"\1", class_name(labels[0]))  # as pandas writes a column with gaps
+        result.records.append(Record(Path(row["path"]), file, split, label=label, group=row.get("group") or None))
+    return result
+
+
+def _layout(file: Path, table: Table, tree: Tree, notes: list[Note]) -> tuple[dict[str, int], list[int]]:
+    """Each column's place; and those of the classes, if each has a column. Only a test file may lack labels."""
+    line, first = table.rows[0]
+    images = [i for i, cell in enumerate(first) if names_image(cell)]
+    if images and len(first) in (2, 3) and images[0] < 2:
+        if tree.label_column:
+            raise InputError(f"--label-column needs a header, and {file} has none.")
+        return {"path": images[0], "label": 1 - images[0]} | ({"split": 2} if len(first) > 2 else {}), []
+    columns = _columns(first, tree)
+    if "path" in columns and "label" not in columns and not tree.label_column:
+        if classes := _one_hot(table, columns):
+            return columns, classes
+        if len(others := [i for i, title in enumerate(first) if title and i not in columns.values()]) == 1:
+            columns["label"] = others[0]
+    if "path" in columns and "label" not in columns and tree.split_of_listing(file) == "test":
+        return columns, []
+    if not columns.keys() >= {"path", "label"}:
+        raise InputError(
+            f"{file}, line {line}: expected a header with the columns path and {tree.label_column or 'label'}; "
+            f"found {first}. --label-column names the column of labels."
+        )
+    if _stated(first, tree) is None:
+        columns["label"] = _label_column(file, first, [cells for _, cells in table.rows[1:]], columns, tree, notes)
+    return columns, []
+
+
+def _one_hot(table: Table, columns: dict[str, int]) -> list[int]:
+    """The columns that hold only 0 and 1, if there are several."""
+    places = [i for i, title in enumerate(table.first) if title and i not in columns.values()]
+    values = {i: {"".join(cells[i : i + 1]).lower() for _, cells in table.rows[1:]} for i in places}
+    found = [i for i in places if values[i] - {""} and values[i] <= _YES | _NO]
+    return found if len(found) > 1 else []
 
 
 def _stated(header: list[str], tree: Tree) -> int | None:
-    title = tree.label_column or tree.known.conventions.label_column
+    title = tree.stated_column
     return next((i for i, cell in enumerate(header) if title and fold(cell) == fold(title)), None)
 
 

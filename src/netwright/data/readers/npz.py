@@ -26,7 +26,13 @@ def find(tree: Tree) -> list[Path]:
 def read(tree: Tree, files: list[Path]) -> Annotations:
     records, notes = [], []
     ids: dict[str, int | str] = {}
-    for own_split, file in (tree.one_per_split(files) if len(files) > 1 else {None: files[0]}).items():
+    splits = {file: tree.split_of_listing(file) if len(files) > 1 else None for file in files}
+    if len(files) > 1 and len(set(splits.values()) - {None}) < len(files):
+        raise InputError(
+            f"{files[0].parent} has several NPZ files, and their names do not tell the splits apart. "
+            "Keep one each with train, val or test in its name, or give them as the data."
+        )
+    for file, own_split in sorted(splits.items(), key=lambda item: (item[1] != "train", item[1] == "test")):
         arrays = _load(file)
         names = next((_texts(arrays[key].ravel(), file) for key in _NAMES if key in arrays), None)
         if names and len(set(names)) < len(names):

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,11 +38,28 @@ class Record:
     array: Any = None  # its pixels, if it is not a file
 
 
+class Reason(NamedTuple):
+    """Why files are not used."""
+
+    kind: str  # of their note
+    what: str  # they are, such as "image(s) without a mask"
+
+
 @dataclass
 class Annotations:
     records: list[Record]
     classes: dict[str, int | str]  # each name's id in the files, in the order of the labels to be
     notes: list[Note] = field(default_factory=list)
+    used: set[Path] = field(default_factory=set)  # the files that were read, beside the records' own
+    skipped: dict[Path, Reason] = field(default_factory=dict)
+
+    @property
+    def whole(self) -> bool:
+        """Whether images are labelled as a whole."""
+        return bool(self.records) and self.records[0].label is not None
+
+    def skip(self, files: Iterable[Path], kind: str, what: str) -> None:
+        self.skipped |= dict.fromkeys(files, Reason(kind, what))
 
 
 def require_few_objects(count: int, source: Path, image: str) -> None:
@@ -62,6 +80,13 @@ def require_within_limits(annotations: Annotations) -> None:
 def class_name(text: str) -> str:
     """One spelling for names that look the same."""
     return unicodedata.normalize("NFC", text).strip()
+
+
+def named(value: object) -> str:
+    """A class's name from a document's value."""
+    if not isinstance(value, str | int) or not (name := class_name(str(value))):
+        raise ValueError(f"a class should have one name, not {value!r}")
+    return name
 
 
 def numbered_lines(lines: list[str]) -> dict[int, str] | None:

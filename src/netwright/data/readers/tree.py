@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from netwright.core.errors import InputError
@@ -13,11 +13,13 @@ from netwright.data.known import NOTHING_KNOWN, Known
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "validating"), "val"),
     **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
 }
 # What these stand for depends on the other splits, and `data.splitting.resolve_names` decides.
 _LOOSE_WORDS = {"dev": "dev", "development": "dev", "eval": "eval", "evaluation": "eval"}
+_GLUED = re.compile("(?<=...)(set|data(set)?|images?|imgs?|split)$")  # as in "trainingset"
+_KEY, _SURVEYED = re.compile(rb'"(\w+)"\s*:'), 1 << 16  # bytes at each end of a JSON file
 
 
 def fold(name: str) -> str:
@@ -28,7 +30,7 @@ def fold(name: str) -> str:
 def split_named(*names: str) -> str | None:
     """The split that the first telling one of `names` speaks of, as "instances_val2017" and "valid" do."""
     words = [word for name in names for word in reversed(re.findall(r"h[oe]ld[ _-]out|[a-z]+", name.lower()))]
-    words = [word if word.isalpha() else "holdout" for word in words]
+    words = [_GLUED.sub("", word) if word.isalpha() else "holdout" for word in words]
     return next((table[word] for table in (_SPLIT_WORDS, _LOOSE_WORDS) for word in words if word in table), None)
 
 
@@ -36,13 +38,25 @@ class Tree:
     """`path` is what the user named: a folder, or one annotation file within the data set."""
 
     def __init__(
-        self, path: Path, class_depth: int | None = None, label_column: str | None = None, known: Known = NOTHING_KNOWN
+        self,
+        path: Path,
+        class_depth: int | None = None,
+        label_column: str | None = None,
+        mask_folder: str | None = None,
+        known: Known = NOTHING_KNOWN,
     ) -> None:
         self.path, self.class_depth, self.label_column, self.known = path, class_depth, label_column, known
+        self.mask_folder = mask_folder or known.conventions.mask_folder
+        self._keys: dict[Path, frozenset[str]] = {}
         self.named_file = path if path.is_file() else None
         self.root = path.parent if self.named_file else path
         if self.named_file and re.match("annot|label", self.root.resolve().name.lower()):
             self.root = self.root.parent if self.root.name not in ("", "..") else self.root / ".."
+
+    @property
+    def stated_column(self) -> str | None:
+        """The title of the column of labels, as the user gave it now or for a model's own data."""
+        return self.label_column or self.known.conventions.label_column
 
     @cached_property
     def files(self) -> list[Path]:
@@ -54,9 +68,14 @@ class Tree:
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         """The annotation files to consider: the named file alone, if there is one."""
-        return [
-            file for file in ([self.named_file] if self.named_file else self.files) if file.suffix.lower() in suffixes
-        ]
+        return sorted((file for suffix in suffixes for file in self._by_suffix.get(suffix, ())), key=str)
+
+    @cached_property
+    def _by_suffix(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for file in [self.named_file] if self.named_file else self.files:
+            index[file.suffix.lower()].append(file)
+        return index
 
     def split_of(self, folder: Path) -> str | None:
         """The split that a folder, or one between it and the root, is named for."""
@@ -66,19 +85,17 @@ class Tree:
         """The split of a file that annotates many images, from its name or else its folder."""
         return split_named(file.stem, *reversed(file.parent.parts[len(self.root.parts) :]))
 
-    def one_per_split(self, files: Sequence[Path]) -> dict[str | None, Path]:
-        """Annotation files by split, in the order train, val, test."""
-        found: dict[str | None, Path] = {}
-        for file in files:
-            split = self.split_of_listing(file)
-            if split in found or (found and None in (split, *found)):
-                other = found.get(split) or next(iter(found.values()))
-                raise InputError(
-                    f"{other} and {file} both hold annotations, and their names do not tell the splits apart. "
-                    "Keep one file each with train, val or test in its name, or give one file as the data."
-                )
-            found[split] = file
-        return {split: found[split] for split in (None, "train", "val", "dev", "eval", "test") if split in found}
+    @cached_property
+    def stems(self) -> set[str]:
+        """Of the images, folded."""
+        return {fold(image.stem) for image in self.images}
+
+    def with_keys(self, *options: set[str], suffix: str = ".json") -> list[Path]:
+        """The JSON files that have all the keys of any option, at any depth. They are not parsed, so that a damaged one
+        is reported by its reader rather than passed over."""
+        files = self.with_suffix(suffix)
+        self._keys |= {file: _keys(file) for file in files if file not in self._keys}
+        return [file for file in files if any(each <= self._keys[file] for each in options)]
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -139,6 +156,19 @@ class Tree:
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
             raise two_images(source, ranked[1][1], ranked[0][1])
         return ranked[0][1] if ranked else None
+
+
+def _keys(file: Path) -> frozenset[str]:
+    with file.open("rb") as stream:
+        start = stream.read(_SURVEYED)
+        stream.seek(max(len(start), file.stat().st_size - _SURVEYED))
+        return _shared(frozenset(_KEY.findall(start + stream.read())))
+
+
+@lru_cache(64)
+def _shared(keys: frozenset[bytes]) -> frozenset[str]:
+    """Files that have the same keys share one set of them."""
+    return frozenset(key.decode() for key in keys)
 
 
 def two_images(source: Path, first: Path, second: Path) -> InputError:

@@ -1,51 +1,49 @@
 """Pascal VOC: one XML file for each image, with splits in `ImageSets` or in folder names."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
 from netwright.core.errors import InputError
-from netwright.core.files import SETTINGS, read_start, read_text
+from netwright.core.files import read_text
 from netwright.core.folders import is_image
 from netwright.data.dataset import Note, Role
-from netwright.data.readers.documents import read_xml
+from netwright.data.readers.documents import read_xml, xml_root
 from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size, numbered_classes
 from netwright.data.readers.tree import Tree, fold, split_named
 
 EXPECTED = "Pascal VOC XML files"
+_SURVEYED = 20  # files
 
 
 def find(tree: Tree) -> list[Path]:
+    """A damaged file that is named after an image counts too, so that it is reported."""
     files = tree.with_suffix(".xml")
-    return files if any(re.search(rb"<annotation[\s>]", read_start(file, SETTINGS)) for file in files[:20]) else []
+    paired = [file for file in files if fold(file.stem) in tree.stems]
+    roots = {xml_root(file) for file in (paired or files)[:_SURVEYED]}
+    return files if "annotation" in roots or (paired and None in roots) else []
 
 
 def read(tree: Tree, files: list[Path]) -> Annotations:
-    records: list[Record] = []
-    notes: list[Note] = []
-    for split, sources in _splits(tree, files, notes).items():
+    result = Annotations([], {})
+    for split, sources in _splits(tree, files, result).items():
         images = tree.locate([(source.stem, source) for source in sources], split)
         for source, image in zip(sources, images, strict=True):
-            if record := _record(source, image, split, notes):
-                records.append(record)
-    _to_pixel_edges(records, notes)
-    folders, labelled = {record.image.parent for record in records}, {fold(file.stem) for file in files}
-    notes += [
-        Note("unlabelled", str(image), "has no XML file; skipped")
-        for image in tree.images
-        if image.parent in folders and fold(image.stem) not in labelled
-    ]
-    return Annotations(records, numbered_classes(records), notes)
+            if record := _record(source, image, split):
+                result.records.append(record)
+    _to_pixel_edges(result.records, result.notes)
+    result.classes = numbered_classes(result.records)
+    return result
 
 
-def _splits(tree: Tree, files: list[Path], notes: list[Note]) -> dict[str | None, list[Path]]:
+def _splits(tree: Tree, files: list[Path], result: Annotations) -> dict[str | None, list[Path]]:
     by_stem = defaultdict(list)
     for file in files:
         by_stem[fold(file.stem)].append(file)
     splits: dict[str | None, list[Path]] = defaultdict(list)
     trainval: list[Path] = []
     for listing in _image_sets(tree):
+        result.used.add(listing)
         # Several years may lie side by side, each with its own lists.
         home = next(folder.parent for folder in listing.parents if folder.name.lower() == "imagesets")
         members = trainval if listing.stem.lower() == "trainval" else splits[split_named(listing.stem)]
@@ -54,13 +52,13 @@ def _splits(tree: Tree, files: list[Path], notes: list[Note]) -> dict[str | None
             if matches := by_stem.get(name.name) or (is_image(name) and by_stem.get(name.stem)):
                 members += [file for file in matches if file.is_relative_to(home)] or matches
             else:
-                notes.append(Note("unlabelled", str(listing), f"lists {line}, which has no XML file; skipped"))
+                result.notes.append(Note("unlabelled", str(listing), f"lists {line}, which has no XML file; skipped"))
     taken = {*splits["train"], *splits["val"], *splits["dev"]}
     splits["train"] += [file for file in trainval if file not in taken]
     listed, has_training_list = {file for sources in splits.values() for file in sources}, bool(splits["train"])
     for file in (file for file in files if file not in listed):
         if has_training_list:
-            notes.append(Note("unlisted", str(file), "is in none of the ImageSets lists; skipped"))
+            result.skip([file], "unlisted", "XML file(s) in none of the ImageSets lists")
         else:
             splits[tree.split_of(file.parent)].append(file)
     return {split: list(dict.fromkeys(sources)) for split, sources in splits.items() if sources}
@@ -78,10 +76,9 @@ def _image_sets(tree: Tree) -> list[Path]:
     ]
 
 
-def _record(source: Path, image: Path, split: str | None, notes: list[Note]) -> Record | None:
+def _record(source: Path, image: Path, split: str | None) -> Record | None:
     root = read_xml(source)
     if root.tag != "annotation":
-        notes.append(Note("unlisted", str(source), "is not a VOC annotation; skipped"))
         return None
     size = declared_size(root.findtext("size/width"), root.findtext("size/height"))
     record = Record(image, source, split, declared_size=size)

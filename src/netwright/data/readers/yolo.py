@@ -1,6 +1,8 @@
 """YOLO: one text file for each image, with names and splits in a YAML file or in the layout."""
 
+import itertools
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -8,62 +10,110 @@ from netwright.core.errors import InputError
 from netwright.core.files import SETTINGS, read_start, read_text
 from netwright.core.folders import is_image, list_files
 from netwright.data.dataset import SPLITS, Note
+from netwright.data.readers import dota
 from netwright.data.readers.documents import read_yaml
 from netwright.data.readers.records import Annotations, Record, class_name, numbered_lines
 from netwright.data.readers.tree import Tree, fold, split_named, two_images
 from netwright.data.readers.yolo_rows import RowReader
 
 EXPECTED = "a YOLO data.yaml, or .txt labels in labels/ or beside the images"
+_SURVEYED, _UNTESTED = 50, "test image(s) without labels"
+type _Images = list[tuple[str | None, Path]]  # each with its split
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 
 
 def find(tree: Tree) -> list[Path]:
     """The YAML files that describe a data set or, without any, one label file as evidence."""
-    files = tree.with_suffix(".yaml", ".yml")
+    described = last_resort(tree)
     if tree.named_file:
-        return files
+        return [file for file in described if b"masks_dir" not in read_start(file, SETTINGS)]
+    texts = {fold(str(file)): file for file in tree.with_suffix(".txt")}
+    labels = (texts[key] for image in (tree.images if texts else ()) for key in _label_keys(image) if key in texts)
+    first = list(itertools.islice(labels, _SURVEYED))
+    return [] if not first or any(map(dota.has_rows, first)) else described or first[:1]
+
+
+def last_resort(tree: Tree) -> list[Path]:
+    """YAML files that describe a data set. Without label files in sight, they may be left over from another task."""
+    files = tree.with_suffix(".yaml", ".yml")
     described = [
         file
         for file in files
-        if file.stem == "data" or re.search(rb"(names|train)[\"']?\s*:", read_start(file, SETTINGS))
+        if tree.named_file or file.stem == "data" or re.search(rb"(names|train)[\"']?\s*:", read_start(file, SETTINGS))
     ]
-    if described:
-        return [file for file in described if file.parent == tree.root] or described
-    texts = {fold(str(file)): file for file in tree.with_suffix(".txt")}
-    return next(([texts[key]] for image in tree.images if texts for key in _label_keys(image) if key in texts), [])
+    described = [file for file in described if "split" not in file.stem.lower() or tree.named_file]
+    return [file for file in described if file.parent == tree.root] or described
 
 
 def read(tree: Tree, files: list[Path]) -> Annotations:
     if len(files) > 1:
         raise InputError(f"{files[0]} and {files[1]} both describe a YOLO data set. Give one of them as the data.")
     config = {} if files[0].suffix.lower() == ".txt" else _parse(files[0])
-    images = _listed_images(config, files[0]) or [(tree.split_of(image.parent), image) for image in tree.images]
-    folders = {folder for parent in {image.parent for _, image in images} for folder in _label_folders(parent)}
+    result = Annotations([], {}, used=set(files))
+    images = _listed_images(config, files[0], result.used)
+    images = images or [(tree.split_of(image.parent), image) for image in tree.images]
+    labels = _label_files([image for _, image in images], result)
+    if images and not labels:
+        expected = _label_folders(images[0][1].parent)[0] / f"{images[0][1].stem}.txt"
+        raise InputError(f"{tree.path}: no image has a label file. They were expected at paths like {expected}.")
+    names = _names_by_folder(config, files[0], tree, {label.parent for label in labels.values()}, result.used)
+    rows = RowReader(config.get("kpt_shape"))
+    for split, image in _with_labels(tree, images, labels, result):
+        label = labels.get(image)
+        boxes = rows.read(label, names[label.parent]) if label else []
+        result.records.append(Record(image, label or image, split, boxes, fractions=True))
+    rows.refuse_undeclared_keypoints()
+    numbered = dict.fromkeys(each for own in (*names.values(), rows.seen) for each in sorted(own.items()))
+    result.classes = {name: number for number, name in numbered}
+    if len(numbered) > len({number for number, _ in numbered}) or len(numbered) > len(result.classes):
+        result.classes = {name: number for number, name in enumerate(result.classes)}  # the lists disagree
+    return result
+
+
+def _label_files(images: list[Path], result: Annotations) -> dict[Path, Path]:
+    """Of each image that has one."""
+    folders = {folder for parent in {image.parent for image in images} for folder in _label_folders(parent)}
     texts = {
         fold(str(file)): file
         for folder in sorted(folders)
         for file in folder.glob("*.[tT][xX][tT]")
         if not file.name.startswith(".")
     }
-    names = _names(config, files[0], tree)
-    rows = RowReader(names, config.get("kpt_shape"))
-    records: list[Record] = []
     owners: dict[Path, Path] = {}
-    for split, image in images:
+    for image in images:
         label = next((texts[key] for key in _label_keys(image) if key in texts), None)
         if label and owners.setdefault(label, image) != image:
             raise two_images(label, owners[label], image)
-        records.append(Record(image, label or image, split, rows.read(label) if label else [], fractions=True))
-    if images and not owners:
-        expected = _label_folders(images[0][1].parent)[0] / f"{images[0][1].stem}.txt"
-        raise InputError(f"{tree.path}: no image has a label file. They were expected at paths like {expected}.")
-    rows.refuse_undeclared_keypoints()
-    notes = [
-        Note("no-image", str(file), "is a label file without an image in any split; skipped")
-        for file in texts.values()
-        if file not in owners and file.name.lower() not in _NAME_FILES and not file.name.startswith("README")
-    ]
-    return Annotations(records, {name: i for i, name in sorted((names or rows.seen).items())}, notes)
+    spare = (f for f in texts.values() if f not in owners and f.name.lower() not in _NAME_FILES)
+    orphans = [file for file in spare if not file.name.startswith("README")]
+    result.skip(orphans, "no-image", "label file(s) without an image in any split")
+    return {image: label for label, image in owners.items()}
+
+
+def _with_labels(tree: Tree, images: _Images, labels: dict[Path, Path], result: Annotations) -> _Images:
+    """An image without a label file is background. But a test split may have no labels at all, and where a whole folder
+    has none, they may lie in the wrong place."""
+    bare = defaultdict(list)
+    tested = any(split == "test" and image in labels for split, image in images)
+    kept = [(split, image) for split, image in images if split != "test" or tested]
+    result.skip((image for split, image in images if split == "test" and not tested), "unlabelled", _UNTESTED)
+    for _, image in kept:
+        if image not in labels:
+            bare[image.parent].append(image)
+    labelled = {image.parent for image in labels}
+    if unlabelled := {fold(image.stem): image for folder in bare.keys() - labelled for image in bare[folder]}:
+        owned = {key for image in tree.images for key in _label_keys(image)}
+        texts = [file for file in tree.files if file.suffix.lower() == ".txt" and fold(str(file)) not in owned]
+        if astray := [file for file in texts if fold(file.stem) in unlabelled]:
+            folder = unlabelled[fold(astray[0].stem)].parent
+            raise InputError(
+                f"{folder}: none of its {len(bare[folder])} images has a label file, and {len(astray)} label file(s) "
+                f"with their names, such as {astray[0]}, would go unused. Move them to {_label_folders(folder)[0]}."
+            )
+    for folder, own in bare.items():
+        message = f"has {len(own)} image(s) without a label file, such as {own[0].name}; they count as background"
+        result.notes.append(Note("background", str(folder), message))
+    return kept
 
 
 def _parse(file: Path) -> dict[str, Any]:
@@ -73,18 +123,33 @@ def _parse(file: Path) -> dict[str, Any]:
     return {key: value for key, value in config.items() if value not in ("", "null", "~")}
 
 
-def _names(config: dict[str, Any], file: Path, tree: Tree) -> dict[int, str]:
-    stated = config.get("names")
-    if stated is None:
-        listing = next((f for name in _NAME_FILES for f in tree.files if f.name.lower() == name), None)
-        stated = [line for line in read_text(listing).splitlines() if line.strip()] if listing else []
-        file, known = listing or file, tree.known
-        if (
-            not listing and known.class_ids and all(isinstance(each, int) for each in known.class_ids)
-        ):  # one split's folder has no names
+def _names_by_folder(
+    config: dict[str, Any], file: Path, tree: Tree, folders: set[Path], used: set[Path]
+) -> dict[Path, dict[int, str]]:
+    """For each folder of labels: the YAML file's names, or else those of the nearest list. Each batch of labelling may
+    have had its own."""
+    if "names" in config:
+        return dict.fromkeys(sorted(folders), _names(config["names"], config, file))
+    lists = [each for name in _NAME_FILES for each in tree.files if each.name.lower() == name]
+    lists += [each for each in tree.with_suffix(".names") if each not in lists]
+    known, found = tree.known, dict[Path | None, dict[int, str]]()
+    nearest = {
+        folder: max(lists, key=lambda each: len(each.parts) * folder.is_relative_to(each.parent), default=None)
+        for folder in sorted(folders)
+    }
+    for listing in dict.fromkeys(nearest.values()):
+        stated: Any = []
+        if listing:
+            used.add(listing)
+            stated = [line for line in read_text(listing).splitlines() if line.strip()]
+            stated = (stated and class_name(stated[0]) not in known.classes and numbered_lines(stated)) or stated
+        elif all(isinstance(each, int) for each in known.class_ids):  # one split's folder has no names
             stated = dict(zip(known.class_ids, known.classes, strict=False))
-        elif stated and class_name(stated[0]) not in known.classes:
-            stated = numbered_lines(stated) or stated
+        found[listing] = _names(stated, config, listing or file)
+    return {folder: found[listing] for folder, listing in nearest.items()}
+
+
+def _names(stated: Any, config: dict[str, Any], file: Path) -> dict[int, str]:
     try:
         items = enumerate(stated) if isinstance(stated, list) else stated.items()
         names = {int(key): class_name(name) for key, name in items}
@@ -100,9 +165,9 @@ def _names(config: dict[str, Any], file: Path, tree: Tree) -> dict[int, str]:
     return names
 
 
-def _listed_images(config: dict[str, Any], file: Path) -> list[tuple[str | None, Path]]:
+def _listed_images(config: dict[str, Any], file: Path, used: set[Path]) -> _Images:
     bases = [file.parent / str(config.get("path", ".")).replace("\\", "/"), file.parent]
-    images: list[tuple[str | None, Path]] = []
+    images: _Images = []
     for key, value in config.items():
         if not key.isalpha() or not (split := split_named(key)):
             continue
@@ -111,6 +176,7 @@ def _listed_images(config: dict[str, Any], file: Path) -> list[tuple[str | None,
             if path.is_dir():
                 images += [(split, image) for image in list_files(path) if is_image(image)]
             elif path.is_file():
+                used.add(path)
                 lines = filter(None, map(str.strip, read_text(path).splitlines()))
                 images += [(split, _resolve(line, [path.parent, *bases])) for line in lines]
             elif split in ("train", "val"):  # Roboflow names a test folder whether or not there is one

@@ -22,16 +22,15 @@ class _LongRow(NamedTuple):
 class RowReader:
     """Reads all the label files of one data set, since only together do they show what long rows are."""
 
-    def __init__(self, names: dict[int, str], keypoint_shape: object) -> None:
-        self.names = names
+    def __init__(self, keypoint_shape: object) -> None:
         self.seen: dict[int, str] = {}  # stands in for names where the data set gives none
         self._has_keypoints = keypoint_shape is not None
         self._long_rows: list[_LongRow] = []
 
-    def read(self, file: Path) -> list[Box]:
+    def read(self, file: Path, names: dict[int, str]) -> list[Box]:
         lines = [(number, line) for number, line in enumerate(read_text(file, SINGLE).splitlines(), 1) if line.strip()]
         require_few_objects(len(lines), file, "its image")
-        return [self._row(line, f"{file}, line {number}") for number, line in lines]
+        return [self._row(line, names, f"{file}, line {number}") for number, line in lines]
 
     def refuse_undeclared_keypoints(self) -> None:
         """Keypoints without flags have a polygon's shape. But their rows are of one length, and the first four
@@ -42,17 +41,17 @@ class RowReader:
         if 2 * sum(row.stray for row in rows) > len(rows) or (rows[0].values > 8 and len(rows) > 4):
             raise InputError(f"{rows[0].place}: this looks like a box with keypoints, not a polygon. {_KEYPOINTS}")
 
-    def _row(self, line: str, place: str) -> Box:
+    def _row(self, line: str, names: dict[int, str], place: str) -> Box:
         if len(line.split()) >= 5:  # spaces separate the values, so a comma between digits is a decimal comma
             line = re.sub(r"(?<=\d),(?=\d)", ".", line)
         try:
             label, *values = map(float, line.replace(",", " ").split())
         except ValueError:
             raise InputError(f"{place}: {line.strip()[:60]!r} is not a row of numbers.") from None
-        if not label.is_integer() or label < 0 or (self.names and label not in self.names):
-            known = f"{min(self.names)} to {max(self.names)}" if self.names else "whole numbers from 0"
+        if not label.is_integer() or label < 0 or (names and label not in names):
+            known = f"{min(names)} to {max(names)}" if names else "whole numbers from 0"
             raise InputError(f"{place}: the class {label:g} is out of range. The classes are {known}.")
-        name = self.names.get(int(label)) or self.seen.setdefault(int(label), str(int(label)))
+        name = names.get(int(label)) or self.seen.setdefault(int(label), str(int(label)))
         if self._has_keypoints:
             values = values[:4]
         if len(values) > 4 and _has_visibility_flags(values):
@@ -70,7 +69,7 @@ class RowReader:
         self._long_rows.append(_long_row(values, place))
         if not all(map(math.isfinite, values)):
             return Box(math.nan, math.nan, math.nan, math.nan, name)
-        return Box(min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), name)
+        return Box(min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), name, outline=[values])
 
 
 def _has_visibility_flags(values: list[float]) -> bool:
