@@ -256,6 +256,12 @@ def test_yolo_descriptions(tmp_path, change, monkeypatch):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_test_folder_that_the_yaml_file_forgot_is_read(tmp_path):
+    write_yolo(tmp_path, data := random_set())
+    edit(tmp_path / "data.yaml", lambda text: text.replace("test: images/test", ""))
+    assert contents(tmp_path) == expected(data)
+
+
 def test_yolo_background_orphans_and_no_labels(tmp_path):
     write_yolo(tmp_path, random_set())
     (tmp_path / "labels/train/tr0.txt").rename(tmp_path / "labels/train/orphan.txt")

@@ -296,6 +296,7 @@ def test_sound_parts_need_no_masks(tmp_path):
         ("good", 0),
         ("cut", 240),
     }
+    assert netwright.inspect(tmp_path)["problem"] is None
     assert sorted(each.path.parent.name for each in dataset.split("test")) == ["cut"] * 2 + ["good"] * 4
 
 

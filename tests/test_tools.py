@@ -195,6 +195,7 @@ def test_via_attributes_and_tables(tmp_path):
         ('image_id,width,height,bbox,source\na,64,48,"[10.0, 8.0, 20.0, 12.0]",farm', "object"),
         (f"ImageID,LabelName,Confidence,XMin,XMax,YMin,YMax\na,nut,1,{10 / 64},{30 / 64},{8 / 48},{20 / 48}", "nut"),
         ("Nuts, week 3;;;;\n;;;;\nBild;;;;\nPhoto;Left;Top;Width;Height\n;;;;\na.png;10,0;8,0;20,00;12,0", "object"),
+        ("a.png,1.0e+01,8.0e+00,3.0e+01,2.0e+01", "object"),
         ('sep=,\n,image,x1,y1,x2,y2\n,a.png,"10,0",8,30,20', "object"),
     ],
 )
@@ -208,6 +209,7 @@ def test_tables_of_boxes(tmp_path, text, label):
     [
         ("a.png,30,20,8,6,nut", "Add a header"),
         ('image,x1,y1,x2,y2\na.png,5,8,"1,030",20', "1,030 could be"),
+        ("filename,nut,bolt\na.png,0,1\nb.png,1,0\nc.png,n/a,0", "'n/a' should be 0 or 1"),
         ("filename,nut,bolt\na.png,1,1", "both 'nut' and 'bolt'"),
     ],
 )
@@ -215,6 +217,13 @@ def test_ambiguous_tables_stop(tmp_path, text, cause):
     save(photos(tmp_path, "a.png") / "labels.csv", text)
     with pytest.raises(InputError, match=rf"labels\.csv, line \d.*{cause}"):
         read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("right", ["1.030", "1.030,0", "1\xa0030"])
+def test_thousands_beside_decimal_commas(tmp_path, right):
+    save(tmp_path / "a.png", np.zeros((30, 1100), np.uint8))
+    save(tmp_path / "labels.csv", f"image;x1;y1;x2;y2\na.png;10,5;8;{right};20")
+    assert boxes(tmp_path) == [(10.5, 8, 1030, 20, "object")]
 
 
 def test_one_hot_columns(tmp_path):

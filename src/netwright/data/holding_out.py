@@ -53,7 +53,8 @@ def _choose(groups: list[Group], held: Group, total: int, left: NDArray[np.int64
     few = 2 * len(groups) < total  # then chance would leave whole classes out of validation
     for picky in (True, False):
         for group in groups:
-            if len(held) >= wanted and (seen.all() or not few or 2 * len(held) >= total):
+            blank = bool(group[0].mask) and np.count_nonzero(seen) < 2  # rare defects would often be missed
+            if len(held) >= wanted and (seen.all() or not (few or blank) or 2 * len(held) >= total):
                 break
             taken = _counts(group, len(left))
             # Training keeps an example of every class and most images, and validation gets some object, if they can.

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +14,9 @@ from netwright.data.readers.rows import (
     SPLIT_TITLE,
     Row,
     Table,
+    as_number,
     names_image,
+    number,
     read_table,
     table_start,
     titled,
@@ -85,8 +86,8 @@ def _boxed(start: Table, tree: Tree) -> _Columns:
     if "image" in columns and (tree.label_column or "class" in columns):
         return {}
     for _, cells in start.rows:
-        numbers = [cell for cell in cells[1:] if re.fullmatch(r"-?[\d.,]+", cell)]
-        if names_image(cells[0]) and len(numbers) >= 4 and not set(numbers) <= {"0", "1", "0.0", "1.0"}:
+        numbers = [each for each in map(as_number, cells[1:]) if each is not None]
+        if names_image(cells[0]) and len(numbers) >= 4 and not set(numbers) <= {0, 1}:
             return dict.fromkeys(_SKU if len(cells) >= len(_SKU) else _CORNERS, 0)
     return {}
 
@@ -111,10 +112,9 @@ def _untitled(file: Path, rows: list[Row], count: int) -> _Columns:
         found, sound = [dict(zip(order, cells, strict=False)) for _, cells in rows], 0
         boxed = [row for row in found if any(map(row.get, _CORNERS))]
         for row in boxed:
-            with suppress(ValueError, KeyError):
-                x1, y1, x2, y2 = (_number(row[name]) for name in _CORNERS)
-                sound += x1 <= x2 and y1 <= y2
-        if sound >= 0.8 * len(boxed):
+            corners = [each for name in _CORNERS if (each := as_number(row.get(name, ""))) is not None]
+            sound += len(corners) == 4 and corners[0] <= corners[2] and corners[1] <= corners[3]
+        if sound >= 0.75 * len(boxed):
             classes[order] = len({row.get("class") for row in boxed})
     if not classes:
         raise InputError(
@@ -141,7 +141,7 @@ def _read(file: Path, tree: Tree) -> Annotations:
         )
     if tree.label_column and fold(tree.label_column) not in map(fold, table.first):
         raise InputError(f"{file} has no column {tree.label_column!r} for --label-column. It has {table.first}.")
-    _refuse_grouped_digits(file, rows, [columns[name] for name in form if name != "bbox"])
+    commas = _has_decimal_commas(file, rows, [columns[name] for name in form if name != "bbox"])
     records: dict[tuple[str, str | None], Record] = {}
     for line, cells in rows:
         if any(cells[count:]) or (any(cells[1:]) and len(cells) <= max(columns.values())):
@@ -154,17 +154,17 @@ def _read(file: Path, tree: Tree) -> Annotations:
             raise InputError(f"{file}, line {line}: an earlier row gives {row['image']} another size.")
         record.declared_size = size or record.declared_size
         if any(row[name] for name in form):  # a row with a name alone marks a background image
-            record.boxes.append(_box(row, form, f"{file}, line {line}"))
+            record.boxes.append(_box(row, form, commas, f"{file}, line {line}"))
     fractions = all(max(box[:4]) <= 2 for record in records.values() for box in record.boxes)
     for record in records.values():
         record.fractions = fractions
     return Annotations(list(records.values()), {})
 
 
-def _box(row: dict[str, str], form: tuple[str, ...], place: str) -> Box:
+def _box(row: dict[str, str], form: tuple[str, ...], commas: bool, place: str) -> Box:
     cells = row["bbox"].strip("[]() ").replace(",", " ").split() if "bbox" in form else [row[name] for name in form]
     try:
-        x, y, right, bottom = map(_number, cells)
+        x, y, right, bottom = (number(cell, decimal_commas=commas) for cell in cells)
     except ValueError:
         raise InputError(f"{place}: the box {cells} should be four numbers.") from None
     label = row.get("class", "object")
@@ -178,15 +178,14 @@ def _box(row: dict[str, str], form: tuple[str, ...], place: str) -> Box:
     return Box(x, y, right, bottom, class_name(label), role)
 
 
-def _number(cell: str) -> float:
-    return float(cell.replace(",", "") if "." in cell else cell.replace(",", "."))
-
-
-def _refuse_grouped_digits(file: Path, rows: list[Row], places: list[int]) -> None:
-    """A comma is a decimal one, unless it always has three digits after it, when it may as well part thousands."""
-    found = [(line, cells[i]) for line, cells in rows for i in places if i < len(cells) and "," in cells[i]]
+def _has_decimal_commas(file: Path, rows: list[Row], places: list[int]) -> bool:
+    """A comma that always has three digits after it may as well part thousands."""
+    found = [
+        (line, cells[i]) for line, cells in rows for i in places if "," in "".join(cells[i : i + 1]).split(".")[-1]
+    ]
     if found and all(_GROUPED.fullmatch(cell) and not cell.startswith("0") for _, cell in found):
         raise InputError(
             f"{file}, line {found[0][0]}: the comma in {found[0][1]} could be a decimal one, or part thousands. "
             "Save numbers with a decimal point, and without separators."
         )
+    return bool(found)

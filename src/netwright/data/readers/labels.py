@@ -1,19 +1,29 @@
 """CSV files of image and label, with a header or without one."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from netwright.core.errors import InputError
 from netwright.data.dataset import Note
 from netwright.data.readers.listings import read_listings
 from netwright.data.readers.records import Annotations, Record, class_name
-from netwright.data.readers.rows import IMAGE_TITLE, SPLIT_TITLE, Table, names_image, read_table, table_start, titled
+from netwright.data.readers.rows import (
+    IMAGE_TITLE,
+    SPLIT_TITLE,
+    Table,
+    as_number,
+    names_image,
+    read_table,
+    table_start,
+    titled,
+)
 from netwright.data.readers.tree import Tree, fold, split_named
 
 EXPECTED = "a CSV file of path and label"
 NO_LABELS = re.compile("submission|(?<![a-z])pair", re.IGNORECASE)  # in a file's name
 _PREDICTED = ["image", "label", "score"]  # what `predict --csv` saves
-_YES, _NO = {"1", "1.0", "1,0", "true"}, {"0", "0.0", "0,0", "false", ""}
+_FLAGS: dict[object, bool] = {1: True, "true": True, 0: False, "false": False, "": False}
 _LABEL = "labels?|(class|label|category)(id|name)?|target"
 _LOOSE_LABEL = "identity|person(id|name)?|y|name|subject"  # which may as well be a remark beside the label
 _TITLES = {  # for each column, the likeliest first
@@ -70,7 +80,9 @@ def _read(file: Path, tree: Tree) -> Annotations:
         split = split_named(row["split"]) if "split" in row else None
         if "split" in row and split is None:
             raise InputError(f"{file}, line {line}: the split {row['split']!r} should be train, val or test.")
-        labels = [first[i] for i in classes if cells[i].lower() in _YES] if classes else [row["label"]]
+        if odd := [cells[i] for i in classes if _flag(cells[i]) is None]:
+            raise InputError(f"{file}, line {line}: {odd[0]!r} should be 0 or 1, like the rest of its column.")
+        labels = [first[i] for i in classes if _flag(cells[i])] if classes else [row["label"]]
         if len(labels) > 1:
             raise InputError(
                 f"{file}, line {line}: {row['path']} is both {labels[0]!r} and {labels[1]!r}, and an image can have "
@@ -111,11 +123,17 @@ def _layout(file: Path, table: Table, tree: Tree, notes: list[Note]) -> tuple[di
 
 
 def _one_hot(table: Table, columns: dict[str, int]) -> list[int]:
-    """The columns that hold only 0 and 1, if there are several."""
-    places = [i for i, title in enumerate(table.first) if title and i not in columns.values()]
-    values = {i: {"".join(cells[i : i + 1]).lower() for _, cells in table.rows[1:]} for i in places}
-    found = [i for i in places if values[i] - {""} and values[i] <= _YES | _NO]
+    """The columns that mostly hold 0 and 1, if there are several."""
+    found = []
+    for i in (i for i, title in enumerate(table.first) if title and i not in columns.values()):
+        flags = [_flag(cells[i]) for _, cells in table.rows[1:] if any(cells[i : i + 1])]
+        found += [i] * (3 * flags.count(None) <= len(flags) > 0)
     return found if len(found) > 1 else []
+
+
+@lru_cache(256)
+def _flag(cell: str) -> bool | None:
+    return _FLAGS.get(cell.lower(), _FLAGS.get(as_number(cell)))
 
 
 def _stated(header: list[str], tree: Tree) -> int | None:

@@ -53,6 +53,21 @@ def names_image(cell: str) -> bool:
     return is_image(Path(cell))
 
 
+def number(cell: str, *, decimal_commas: bool = False) -> float:
+    """Where there are decimal commas, points part thousands. So do spaces, and commas before a decimal point."""
+    cell = "".join(cell.split())
+    if decimal_commas and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+(,\d+)?", cell):
+        cell = cell.replace(".", "")
+    return float(cell.replace(",", "") if "." in cell else cell.replace(",", "."))
+
+
+def as_number(cell: str) -> float | None:
+    try:
+        return number(cell, decimal_commas="," in cell.rpartition(".")[2])
+    except ValueError:
+        return None
+
+
 def titled(header: list[str], pattern: str) -> list[int]:
     """The columns whose titles match, whatever their case, spaces and punctuation."""
     return [i for i, cell in enumerate(header) if re.fullmatch(pattern, re.sub("[^a-z0-9]", "", cell.lower()))]

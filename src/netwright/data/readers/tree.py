@@ -86,6 +86,10 @@ class Tree:
         return split_named(file.stem, *reversed(file.parent.parts[len(self.root.parts) :]))
 
     @cached_property
+    def image_folders(self) -> set[Path]:
+        return {image.parent for image in self.images}
+
+    @cached_property
     def stems(self) -> set[str]:
         """Of the images, folded."""
         return {fold(image.stem) for image in self.images}
@@ -109,8 +113,7 @@ class Tree:
     @cached_property
     def _folders(self) -> dict[Path, tuple[list[str], str | None]]:
         """For each folder with images: its folded parts, and its split."""
-        folders = {image.parent for image in self.images}
-        return {folder: (fold(str(folder)).split("/"), self.split_of(folder)) for folder in folders}
+        return {folder: (fold(str(folder)).split("/"), self.split_of(folder)) for folder in self.image_folders}
 
     @cached_property
     def _folder_names(self) -> set[str]:

@@ -51,7 +51,10 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
     config = {} if files[0].suffix.lower() == ".txt" else _parse(files[0])
     result = Annotations([], {}, used=set(files))
     images = _listed_images(config, files[0], result.used)
-    images = images or [(tree.split_of(image.parent), image) for image in tree.images]
+    if not images or not (tree.named_file or "test" in dict(images)):  # Roboflow's file may leave out its test folder
+        listed, splits = {image for _, image in images}, {each: tree.split_of(each) for each in tree.image_folders}
+        found = ((splits[image.parent], image) for image in tree.images if image not in listed)
+        images += [each for each in found if not listed or each[0] == "test"]
     labels = _label_files([image for _, image in images], result)
     if images and not labels:
         expected = _label_folders(images[0][1].parent)[0] / f"{images[0][1].stem}.txt"
