@@ -54,16 +54,27 @@ class UnreadableImageError(InputError):
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
+def opened(path: Path, data: bytes | None = None) -> Iterator[tuple[Image.Image, bytes]]:
     """The image, not yet decoded, and the file's bytes. Decoding faults within the block name the file."""
-    try:
-        data = path.read_bytes()
+    with _naming(path):
+        data = path.read_bytes() if data is None else data
         image = _open(data)
         if image.format not in ("MPO", "HEIF") and getattr(image, "n_frames", 1) > 1:  # phones add previews to those
             raise UnreadableImageError(path, "holds several pages or frames, each of which should be an image file")
         if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tag_v2.get(277, 1) > len(image.getbands()):
             raise UnreadableImageError(path, "is multispectral, where one or three bands are needed")
         yield image, data
+
+
+def image_bytes(path: Path) -> bytes:
+    with _naming(path):
+        return path.read_bytes()
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: {error}") from None
     except UnidentifiedImageError:

@@ -3,13 +3,12 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from netwright.core.errors import InputError
-from netwright.core.images import Size, UnreadableImageError
+from netwright.core.images import UnreadableImageError
+from netwright.data.boxes import REPAIRS, repaired
 from netwright.data.dataset import Note, Role, Sample
 from netwright.data.probing import Probe, probe_all, probe_array
 from netwright.data.readers.records import Annotations, Record
@@ -17,7 +16,6 @@ from netwright.data.similarity import look_alike
 
 LABEL_FRAMES = ("upright", "stored")
 _COMPARED = 40  # images that may be copies
-_INSIDE = 0.9  # a box with less of its area in the image overflows
 _NO_BOXES, _OBJECT = np.zeros((0, 4), np.float32), np.array([Role.OBJECT], np.int64)
 
 
@@ -42,6 +40,8 @@ def clean(annotations: Annotations, label_frame: str | None, *, doubtful: bool =
     probes = [next(files) if record.array is None else probe_array(record.array) for record in records]
     _refuse_unreadable_splits(records, probes)
     labels = {name: i for i, name in enumerate(annotations.classes)}
+    readable = [(record, found) for record, found in zip(records, probes, strict=True) if isinstance(found, Probe)]
+    mended = repaired([each for each in readable if each[0].label is None], labels, label_frame)
     dropped: list[Note] = []
     total = lost = overflowing = 0
     for record, found in zip(records, probes, strict=True):
@@ -59,17 +59,14 @@ def clean(annotations: Annotations, label_frame: str | None, *, doubtful: bool =
             fields = record.image, found.size, found.digest, _NO_BOXES, label, _OBJECT, record.group
             result.splits[record.split].append(Sample(*fields, array=record.array))
             continue
-        table = np.array([(*box[:4], labels[box.label], box.role) for box in record.boxes], np.float64).reshape(-1, 6)
-        table[:, :4] = _upright_pixels(table[:, :4], record, found, label_frame)
-        overflowing += _overflowing(table[:, :4], found.size)
-        table, repairs = _repair(table, found.size)
-        for kind, count in repairs.items():
+        boxes, classes, roles, repairs, outside = next(mended)
+        for kind, count in zip(REPAIRS, repairs, strict=True):
             if count:
-                note = Note(kind, str(record.source), f"{count} of the boxes of {record.image.name} {_REPAIRS[kind]}")
+                note = Note(kind, str(record.source), f"{count} of the boxes of {record.image.name} {REPAIRS[kind]}")
                 result.notes.append(note)
                 dropped += [note] * (kind == "dropped")
-        total, lost = total + len(record.boxes), lost + repairs["dropped"]
-        boxes, (classes, roles) = table[:, :4].astype(np.float32), table[:, 4:].T.astype(np.int64)
+                lost += count * (kind == "dropped")
+        total, overflowing = total + len(record.boxes), overflowing + outside
         sample = Sample(record.image, found.size, found.digest, boxes, classes, roles, record.group)
         result.splits[record.split].append(sample)
         result.origins[sample] = record, found.orientation
@@ -91,14 +88,6 @@ def clean(annotations: Annotations, label_frame: str | None, *, doubtful: bool =
         )
     _leave_out_copies(result)
     return result
-
-
-def _overflowing(boxes: NDArray[np.float64], size: Size) -> int:
-    if not len(boxes) or (boxes.min() >= 0 and (boxes <= size * 2).all()):
-        return 0
-    with np.errstate(invalid="ignore", over="ignore"):
-        whole, inside = ((each[:, 2:] - each[:, :2]).prod(1) for each in (boxes, boxes.clip(0, size * 2)))
-    return int((np.abs(inside) < _INSIDE * np.abs(whole)).sum())
 
 
 def _leave_out_copies(result: Cleaned) -> None:
@@ -148,56 +137,3 @@ def _refuse_unreadable_splits(records: list[Record], probes: list[Probe | Unread
                 f"{record.source}: {len(failed)} of the {total} {split or 'listed'} images are missing or unreadable. "
                 f"The first is {error}"
             )
-
-
-def _upright_pixels(
-    boxes: NDArray[np.float64], record: Record, found: Probe, label_frame: str | None
-) -> NDArray[np.float64]:
-    upright = found.size
-    stored = upright[::-1] if found.orientation > 4 else upright
-    declared = record.declared_size
-    if declared and declared != upright:
-        sizes = f"{record.source} gives {record.image.name} the size {declared[0]:g}x{declared[1]:g}"
-        if declared != stored:
-            raise InputError(f"{sizes}, but it is {upright[0]}x{upright[1]}. Was the image resized after labelling?")
-        if label_frame is None:
-            raise InputError(
-                f"{sizes}, which fits it only before its EXIF rotation, so the boxes may be in either frame. "
-                "Choose with --label-frame stored or --label-frame upright."
-            )
-    if record.fractions:
-        boxes = boxes * ((stored if label_frame == "stored" else upright) * 2)
-    if label_frame == "stored":
-        if found.orientation in (2, 3, 7, 8):
-            boxes[:, [0, 2]] = stored[0] - boxes[:, [2, 0]]
-        if found.orientation in (3, 4, 6, 7):
-            boxes[:, [1, 3]] = stored[1] - boxes[:, [3, 1]]
-        if found.orientation > 4:
-            boxes = boxes[:, [1, 0, 3, 2]]
-    return boxes
-
-
-_REPAIRS = {
-    "reordered": "had swapped corners; reordered",
-    "clipped": "reached outside the image; clipped",
-    "dropped": "had no area, lay outside the image or were not finite; dropped",
-    "duplicate-box": "repeated another exactly; merged",
-}
-
-
-def _repair(table: NDArray[np.float64], size: Size) -> tuple[NDArray[np.float64], dict[str, Any]]:
-    """`table` has the columns x1, y1, x2, y2, label and role. The result is sorted."""
-    first, second = table[:, :2], table[:, 2:4]
-    ordered = np.concatenate([np.minimum(first, second), np.maximum(first, second)], 1)
-    inside = np.minimum(np.maximum(ordered, 0), size * 2).round(3)
-    valid = np.isfinite(ordered).all(1) & (inside[:, 2:] > inside[:, :2]).all(1)
-    kept = np.concatenate([inside, table[:, 4:]], 1)[valid]
-    kept = kept[np.lexsort(kept.T[::-1])]
-    if (repeated := (kept[1:] == kept[:-1]).all(1)).any():
-        kept = kept[np.append(True, ~repeated)]
-    return kept, {
-        "reordered": np.count_nonzero((first > second).any(1) & valid),
-        "clipped": np.count_nonzero((np.abs(inside - ordered) > 0.01).any(1) & valid),  # less is rounding in the file
-        "dropped": len(table) - np.count_nonzero(valid),
-        "duplicate-box": np.count_nonzero(valid) - len(kept),
-    }

@@ -67,7 +67,7 @@ class Sample:
 
     @property
     def objects(self) -> int:
-        return int((self.roles == Role.OBJECT).sum())
+        return len(self.roles) - int(np.count_nonzero(self.roles))
 
 
 class Pair(NamedTuple):

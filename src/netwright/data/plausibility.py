@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from netwright.core.errors import InputError
 from netwright.data.dataset import Dataset, Role, Sample
@@ -60,8 +62,12 @@ def require_trainable(dataset: Dataset, *, fresh: bool = True) -> None:
         )
 
 
-def _counts(samples: Iterable[Sample]) -> Counter[int]:
-    return Counter(label for each in samples for label in each.labels[each.roles == Role.OBJECT].tolist())
+def _counts(samples: Sequence[Sample]) -> Counter[int]:
+    """Of each class's objects."""
+    if not samples:
+        return Counter()
+    labels, roles = np.concatenate([s.labels for s in samples]), np.concatenate([s.roles for s in samples])
+    return Counter(labels[roles == Role.OBJECT].tolist())
 
 
 def _plain(name: str) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ _SIZES = {"small": 32, "medium": 96, "large": np.inf}  # COCO's bounds on the sq
 
 def summary(dataset: Dataset, split: str) -> dict[str, Any]:
     samples, spec = dataset.splits[split], dataset.spec
-    labels = np.concatenate([sample.labels[sample.roles == Role.OBJECT] for sample in samples])
+    counted = np.concatenate([sample.roles for sample in samples]) == Role.OBJECT
+    labels = np.concatenate([sample.labels for sample in samples])[counted]
     counts = dict(zip(dataset.classes, np.bincount(labels, minlength=len(dataset.classes)).tolist(), strict=True))
     surveyed = split == "train" and not dataset.geometry
     found: dict[str, Any] = {
@@ -26,12 +27,12 @@ def summary(dataset: Dataset, split: str) -> dict[str, Any]:
         return found | {"class_images": counts}
     if spec.labels == "masks":
         return found | {"background": sum(each.labels.tolist() == [0] for each in samples), "class_images": counts}
-    boxes = np.concatenate([sample.boxes[sample.roles == Role.OBJECT] for sample in samples])
+    boxes = np.concatenate([sample.boxes for sample in samples])[counted]
     sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1, dtype=np.float64))
     return found | {
         "background": sum(not len(sample.labels) for sample in samples),
         "objects": len(labels),
-        "ignored": sum(len(sample.labels) for sample in samples) - len(labels),
+        "ignored": len(counted) - len(labels),
         "most_objects": max(sample.objects for sample in samples),
         "object_sizes": dict(zip(_SIZES, np.histogram(sides, [0, *_SIZES.values()])[0].tolist(), strict=True)),
         "object_sides": np.percentile(sides, (5, 50, 95)).round(1).tolist() if len(sides) else [],

@@ -60,33 +60,44 @@ def _read(file: Path, tree: Tree) -> Annotations:
     names, records, used = _categories(document, file), _images(document, file), set()
     with _entries(document, "annotations", file) as entries:
         for entry in entries:
-            image, category = _identity(entry["image_id"]), _identity(entry["category_id"])
+            image, category, x1, y1, x2, y2, role, outline = entry if type(entry) is tuple else _annotation(entry)
             if image not in records:
                 raise ValueError(f"the image id {image!r} is not among the images")
             if category not in names:
                 raise ValueError(f"the category id {category!r} is not among the categories")
-            records[image].boxes.append(_box(entry, names[category]))
+            records[image].boxes.append(Box(x1, y1, x2, y2, names[category], role, outline))
             used.add(category)
     return Annotations(list(records.values()), _ids_by_name(names, used, file))
 
 
-def _box(entry: dict[str, Any], label: str) -> Box:
-    """CVAT adds `attributes`. It saves a box before its rotation, and calls whatever a brush painted a crowd."""
-    outline, attributes = entry.get("segmentation"), entry.get("attributes")
-    attributes = attributes if isinstance(attributes, dict) else {}
-    crowd = int(entry.get("iscrowd") or 0) and not (isinstance(outline, dict) and "occluded" in attributes)
-    role = Role.CROWD if crowd or int(entry.get("ignore") or 0) else Role.OBJECT
-    if not outline and attributes.get("rotation"):
-        return shapes.rectangle(_corners(entry), label, attributes["rotation"])._replace(role=role)
-    return Box(*_corners(entry), label, role, outline)
+def _compact(entry: dict[str, Any]) -> Any:
+    """A million annotations would take a gigabyte as they are. A faulty one stays, to be reported with its place."""
+    try:
+        return _annotation(entry) if "category_id" in entry and "file_name" not in entry else entry
+    except KeyError, TypeError, ValueError, AttributeError, OverflowError:
+        return entry
+
+
+def _annotation(entry: dict[str, Any]) -> tuple[Any, ...]:
+    """Its image, category, corners, role and outline. CVAT adds `attributes`. It saves a box before its rotation, and
+    calls whatever a brush painted a crowd."""
+    outline, crowd, corners = entry.get("segmentation") or None, entry.get("iscrowd"), _corners(entry)
+    if isinstance(attributes := entry.get("attributes"), dict):
+        crowd = not (isinstance(outline, dict) and "occluded" in attributes) and crowd
+        if not outline and attributes.get("rotation"):
+            turned = shapes.rectangle(corners, "", attributes["rotation"])
+            corners, outline = turned[:4], turned.outline
+    role = Role.CROWD if int(crowd or 0) or int(entry.get("ignore") or 0) else Role.OBJECT
+    return _identity(entry["image_id"]), _identity(entry["category_id"]), *corners, role, outline
 
 
 def _find_painted_objects(annotations: Annotations, path: Path) -> None:
     """A class that has nothing but crowds in run lengths was painted with a brush, unless its name says otherwise."""
-    boxes = [box for record in annotations.records for box in record.boxes]
-    plain = {box.label for box in boxes if box.role == Role.OBJECT or not isinstance(box.outline, dict)}
-    painted = {name for name in {box.label for box in boxes} - plain if not _NO_OBJECTS.search(name)}
-    for record in annotations.records if painted else ():
+    records = annotations.records
+    painted = {box.label for each in records for box in each.boxes if box.role and not _NO_OBJECTS.search(box.label)}
+    for record in records if painted else ():
+        painted -= {box.label for box in record.boxes if not (box.role and isinstance(box.outline, dict))}
+    for record in records if painted else ():
         record.boxes = [box._replace(role=Role.OBJECT) if box.label in painted else box for box in record.boxes]
     for name in sorted(painted):
         message = f"marks every {name!r} as a crowd, as tools do for a brush's masks; each is read as one object"
@@ -94,7 +105,7 @@ def _find_painted_objects(annotations: Annotations, path: Path) -> None:
 
 
 def _parse(file: Path) -> dict[str, Any]:
-    document = read_json(file)
+    document = read_json(file, _compact)
     if not isinstance(document, dict):
         raise InputError(f'{file} is not a COCO file: it should be an object with "images" and "annotations".')
     return {"annotations": document["annotation"]} | document if "annotation" in document else document
@@ -111,12 +122,13 @@ class _Place:
 
 @contextmanager
 def _entries(document: dict[str, Any], section: str, file: Path) -> Iterator[Iterator[Any]]:
-    """A section's entries. A fault within the block names the one that was being read."""
+    """A section's entries, which are let go as they are read. A fault within the block names the current one."""
     place = _Place(f"{file}, {section}")
 
     def entries() -> Iterator[Any]:
-        for place.index, entry in enumerate(document[section]):
-            yield entry
+        listed = document.pop(section)[::-1]
+        for place.index in range(len(listed)):
+            yield listed.pop()
 
     with naming(place):
         yield entries()

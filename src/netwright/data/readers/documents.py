@@ -19,8 +19,19 @@ _MOST_DEPTH, _MOST_VALUES = 100, 2_000_000  # the second is for YAML and XML, wh
 _NOT_STRUCTURE = bytes(each for each in range(256) if each not in b'[]{}"')
 
 
-def read_json(file: Path) -> Any:
+def read_json(file: Path, convert: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    """`convert` is given each object as it is parsed, and may return something smaller."""
     text = read_text(file)
+    _require_shallow(file, text)
+    try:
+        return json.loads(text, object_hook=convert)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{file}, line {error.lineno}, column {error.colno}: malformed JSON ({error.msg}).") from None
+    except ValueError:
+        raise InputError(f"{file} has a number with thousands of digits.") from None
+
+
+def _require_shallow(file: Path, text: str) -> None:
     outline = re.sub(r"\\.", "", text).encode().translate(None, _NOT_STRUCTURE)
     marks = np.frombuffer(outline, np.uint8)
     brackets = marks[(np.bitwise_xor.accumulate(marks == ord('"')) == 0) & (marks != ord('"'))]
@@ -29,12 +40,6 @@ def read_json(file: Path) -> Any:
         > _MOST_DEPTH
     ):
         raise _too_deep(file)
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{file}, line {error.lineno}, column {error.colno}: malformed JSON ({error.msg}).") from None
-    except ValueError:
-        raise InputError(f"{file} has a number with thousands of digits.") from None
 
 
 def read_yaml(file: Path) -> Any:
