@@ -19,7 +19,7 @@ def _write_masks(dataset, folder):
             Image.fromarray(sample.mask.read()).save(folder / split / "masks" / f"{i}.png")
 
 
-def _write_classes(dataset, folder):
+def write_classes(dataset, folder):
     for split, samples in dataset.splits.items():
         for i, sample in enumerate(samples):
             (home := folder / split / dataset.classes[sample.labels[0]]).mkdir(parents=True, exist_ok=True)
@@ -31,7 +31,7 @@ SETS = (*DETECTION, "idd-lite", "magnetic-tile", "cattle-breeds", "monkeys")
 _WRITERS = {
     "detect": lambda dataset, folder: write_yolo(dataset, folder, dataset.splits),
     "segment": _write_masks,
-    "classify": _write_classes,
+    "classify": write_classes,
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from commands import cli
 from delivered import check_exports, check_report
 from PIL import Image
 from safetensors.torch import load_file
@@ -81,7 +82,7 @@ def test_a_mask_has_the_input_s_size_at_any_grain(grain):
     graph = SegmenterGraph(network).eval()
     logits = functional.interpolate(network(normalise(images))[0], (64 // grain, 96 // grain), mode="bilinear")
     expected = logits.argmax(1).numpy().repeat(grain, 1).repeat(grain, 2)
-    (masks,) = open_graph(export_onnx(graph, (96, 64), ["mask"]), 1)(images.numpy())
+    masks, _ = open_graph(export_onnx(graph, (96, 64), ["mask", "logits"]), 1)(images.numpy())
     assert len(np.unique(expected)) > 1
     assert (masks == expected).mean() > 0.999
 
@@ -113,7 +114,7 @@ def segmenters(fields, tmp_path_factory):
 
 def test_the_report_and_the_exports(segmenters, tmp_path):
     check_exports(segmenters.recommended.path, tmp_path)
-    assert "of pixels wrong" in check_report(segmenters)
+    assert "mean IoU" in check_report(segmenters)
 
 
 def test_a_search_learns_and_its_files_agree(segmenters, fields):
@@ -127,7 +128,7 @@ def test_a_search_learns_and_its_files_agree(segmenters, fields):
     network = Builder(3).build(model.card.architecture)
     network.load_state_dict(load_file(model.path / "model.safetensors"))
     images = np.random.default_rng(0).integers(0, 256, (2, *model.card.input_size[::-1], 3), np.uint8)
-    (masks,) = open_graph(model.path / "model.onnx", 1)(images)
+    masks, _ = open_graph(model.path / "model.onnx", 1)(images)
     assert (SegmenterGraph(network)(torch.from_numpy(images))[0].numpy() == masks).mean() > 0.999
 
 
@@ -176,3 +177,22 @@ def test_a_preset_takes_the_task_s_head(preset):
 def test_options_for_another_task_are_refused(fields, tmp_path, options, message):
     with pytest.raises(netwright.InputError, match=message):
         netwright.search(fields, out=tmp_path / "run", **options)
+
+
+def test_probabilities_tuning_review_and_labels(segmenters, fields, tmp_path):
+    photo, model = fields / "images/val/0.png", netwright.load(segmenters)
+    found = model.predict(photo)
+    assert np.allclose(found.probabilities.sum(0), 1, atol=1e-4)
+    assert (found.probabilities.argmax(0) == found.mask).mean() > 0.9
+    assert sum(each["area"] for each in found.to_dict()["regions"]) == np.count_nonzero(found.mask)
+    tuned = netwright.tune(model, fields, precision=1, classes=["red"], out=tmp_path / "tuned")
+    strict = netwright.load(tuned["path"]).predict(photo)
+    assert list(tuned["class_threshold"]) == ["red"] and strict.pixels["red"] < found.pixels["red"]
+    assert netwright.tune(model, fields, recall=1, out=tmp_path / "all")["after"]["image_recall"] == 1
+    data = shutil.copytree(fields, tmp_path / "data")
+    Image.new("L", (96, 64)).save(data / "masks/val/0.png")
+    first = netwright.review(model, data)[0]
+    assert (first["image"], first["kind"]) == (str(data / "images/val/0.png"), "missing")
+    cli("predict", segmenters.path, photo, "--labels", tmp_path / "set")
+    dataset = read_dataset(tmp_path / "set")
+    assert dataset.classes == model.classes and np.array_equal(dataset.split("all")[0].mask.read(), found.mask)

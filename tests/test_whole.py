@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from commands import cli, refusal
 from delivered import check_exports, check_report
 from PIL import Image
 from safetensors.torch import load_file
@@ -20,6 +21,7 @@ import netwright
 from netwright.cli.main import app
 from netwright.core.architecture import Architecture
 from netwright.core.decisions import at_random
+from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
 from netwright.data.warping import warp
 from netwright.nets.image_level_heads import _pooling
@@ -238,3 +240,19 @@ def test_class_figures_by_hand():
     assert (found["accuracy"], found["balanced_accuracy"]) == pytest.approx((4 / 6, 5 / 9))
     assert found["class_precision"] == pytest.approx({"a": 2 / 3, "b": 2 / 3})
     assert found["class_f1"] == pytest.approx({"a": 2 / 3, "b": 0.8, "c": 0})
+
+
+def test_unknown_inputs_tuning_review_and_labels(classified, embedded, tmp_path):
+    data, model = shutil.copytree(classified[0], tmp_path / "data"), netwright.load(classified[1])
+    name, other = model.classes[:2]
+    photos = sorted((data / "val" / name).iterdir())
+    blank, own = (each.to_dict() for each in model.predict([np.full((16, 16, 3), 128, np.uint8), photos[0]]))
+    assert (blank["known"], own["known"], own["top"][0]) == (False, True, {"label": name, "score": own["score"]})
+    tuned = netwright.tune(model, data, recall=1, classes=[other], out=tmp_path / "tuned")
+    assert tuned["class_recall"][other] == 1
+    assert "--class" in refusal("tune", model.path, data, "--recall", 0.9)
+    assert "not for embedders" in refusal("review", embedded[1].path, data)
+    cli("predict", model.path, data / "val", "--labels", tmp_path / "set")
+    assert set(read_dataset(tmp_path / "set").classes) == set(model.classes)
+    moved = photos[0].rename(data / "val" / other / "moved.png")
+    assert netwright.review(model, data)[0].items() >= {"image": str(moved), "suggestion": name}.items()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 # These libraries report usage by default, and read their switches once, when they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 if TYPE_CHECKING:
@@ -22,12 +23,14 @@ if TYPE_CHECKING:
     from netwright.api.optimizing import Study as Study
     from netwright.api.optimizing import optimize as optimize
     from netwright.api.reporting import write_report as write_report
+    from netwright.api.reviewing import review as review
     from netwright.api.searching import demo as demo
     from netwright.api.searching import resume as resume
     from netwright.api.searching import search as search
     from netwright.api.searching import train as train
     from netwright.api.simulating import poses as poses
     from netwright.api.simulating import speckle as speckle
+    from netwright.api.tuning import tune as tune
     from netwright.core.errors import InputError as InputError
     from netwright.core.errors import NetwrightError as NetwrightError
     from netwright.core.speckle import Geometry as Geometry
@@ -62,8 +65,10 @@ _MODULES = {
     "api.models": "evaluate identify load verify",
     "api.optimizing": "Study optimize",
     "api.reporting": "write_report",
+    "api.reviewing": "review",
     "api.searching": "demo resume search train",
     "api.simulating": "poses speckle",
+    "api.tuning": "tune",
     "core.errors": "InputError NetwrightError",
     "core.speckle": "Geometry",
     "nets.decoupled": "DecoupledConv2d decouple orthonormality",
@@ -81,6 +86,11 @@ _MODULES = {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = list(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
 
 if not TYPE_CHECKING:
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from netwright.api.inspection import read_data
 from netwright.api.scoring import provenance_of
+from netwright.api.tracking import tracked
 from netwright.cluster.pool import WorkerPool
 from netwright.core.errors import InputError, NetwrightError, choose, is_out_of_memory
 from netwright.core.garbage import uncollected
@@ -37,6 +38,9 @@ def launch(request: RunRequest, data: list[Path], store: Store, budget: Budget, 
     on_progress, ray = given.get("progress") or (lambda _: None), given.get("ray")
     with _saying_how_to_go_on(store.folder, bool(ray), budget, on_progress), ExitStack() as stack:
         with budget.spending("reading"):
+            on_progress = stack.enter_context(
+                tracked(store.folder, on_progress, given.get("tensorboard"), given.get("mlflow"))
+            )
             dataset = _read(request, data, store)
         for line in _account(dataset):
             on_progress(Progress(budget.now(), budget.seconds, "setup", message=line))

@@ -1,10 +1,8 @@
 """The calls that write data sets: `speckle` and `poses`."""
 
 import re
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -15,6 +13,7 @@ from pydantic import ValidationError
 
 from netwright.api.inspection import read_data
 from netwright.core.errors import InputError, first_problem, require_keywords, require_seed
+from netwright.core.folders import whole_or_nothing
 from netwright.core.options import Data, DataOptions, PathLike
 from netwright.core.speckle import PREVIEW, RECORD, Geometry, Simulation
 from netwright.core.units import parse_length
@@ -74,7 +73,7 @@ def speckle(
     from netwright.training.device import pick_device, prepared
 
     simulator = Simulator(record.geometry, seed, pick_device(device))
-    with _whole_or_nothing(Path(out)) as folder, prepared(usable_cores()):
+    with whole_or_nothing(Path(out)) as folder, prepared(usable_cores()):
         _write_frames(dataset, simulator, folder, progress or (lambda *_: None))
         record.write(folder / RECORD)
     return record
@@ -85,7 +84,7 @@ def poses(*, out: PathLike, bodies: int = 12, each: int = 40, seed: int = 0) -> 
     _check(Path(out), seed)
     if bodies < 3 or each < 1:
         raise InputError("--bodies should be at least 3, one for each split, and --each at least 1.")
-    with _whole_or_nothing(Path(out)) as folder:
+    with whole_or_nothing(Path(out)) as folder:
         for split, pose, name, picture in takes(bodies, each, seed):
             (folder / split / pose).mkdir(parents=True, exist_ok=True)
             picture.save(folder / split / pose / f"{name}.png")
@@ -96,19 +95,6 @@ def poses(*, out: PathLike, bodies: int = 12, each: int = 40, seed: int = 0) -> 
 def _check(out: Path, seed: int) -> None:
     require_unused(out)
     require_seed(seed)
-
-
-@contextmanager
-def _whole_or_nothing(out: Path) -> Iterator[Path]:
-    """A folder that becomes `out` once it is complete, so that half a data set is never taken for one."""
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
-        (folder := Path(scratch, "data")).mkdir()
-        yield folder
-        if out.exists():
-            out.rmdir()
-        folder.rename(out)
 
 
 def _geometry(setup: int, pixels: int, options: dict[str, Any]) -> Geometry:

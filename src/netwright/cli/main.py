@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import netwright
-from netwright.cli import deploying, simulating, training
+from netwright.cli import deploying, improving, simulating, training
 from netwright.cli.options import ARCH_HELP, Data, Inputs, Json, ModelPath, Runtime, Size, Threshold, Tiles, taking
 from netwright.core.errors import InputError, NetwrightError
 from netwright.core.options import DataOptions
@@ -42,6 +42,8 @@ def predict(
     csv: Annotated[Path | None, Option(help="Save each image's counts, or its label, in this file.")] = None,
     coco: Annotated[Path | None, Option(help="Save the detections in this file, as COCO results.")] = None,
     image_ids: Annotated[Path | None, Option(help="A COCO file with ids for --coco. By default, file stems.")] = None,
+    labels: Annotated[Path | None, Option(help="Save the images and results as a data set in this new folder.")] = None,
+    format: Annotated[str | None, Option(help="Of a detector's --labels: coco (the default), yolo or labelme.")] = None,
     tiles: Tiles = "auto",
     runtime: Runtime = "onnxruntime",
     as_json: Json = False,
@@ -49,7 +51,7 @@ def predict(
     """Run a model on images or videos."""
     from netwright.cli import predicting
 
-    wanted = predicting.Wanted(as_json, out, heat_map, csv, coco, image_ids)
+    wanted = predicting.Wanted(as_json, out, heat_map, csv, coco, image_ids, labels, format)
     predicting.predict(netwright.load(model, tiles=tiles, runtime=runtime), inputs, min_score, wanted)
 
 
@@ -82,25 +84,9 @@ def identify(
     predicting.identify(netwright.load(model), gallery, inputs, threshold, false_match_rate, as_json)
 
 
-@app.command("eval")
-@taking(DataOptions)
-def evaluate(
-    model: ModelPath,
-    data: Data,
-    split: Annotated[str | None, Option(help="train, val, test or all. By default, what is held out.")] = None,
-    robustness: Annotated[bool, Option("--robustness", help="Also attack a classifier with FGSM and BIM.")] = False,
-    epsilon: Annotated[int | None, Option(help="The attacks' strength in grey levels. By default 8.")] = None,
-    tiles: Tiles = "auto",
-    runtime: Runtime = "onnxruntime",
-    as_json: Json = False,
-    **options: Any,
-) -> None:
-    """Score a model on labelled images."""
-    from netwright.cli.output import show, show_fields
-
-    loaded = netwright.load(model, tiles=tiles, runtime=runtime)
-    scores = netwright.evaluate(loaded, data, split=split, robustness=robustness, epsilon=epsilon, **options)
-    show(scores, as_json, show_fields)
+app.command("eval")(improving.evaluate)
+app.command()(improving.tune)
+app.command()(improving.review)
 
 
 @app.command()

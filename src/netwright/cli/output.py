@@ -80,8 +80,6 @@ def show_front(run: Run, data: Sequence[Path] | None) -> None:
     print(f"\n* recommended. {printable(run.reason)}")
     if not run.finished:
         print("The run was interrupted, and these are its best models so far.")
-    if order := run.order:
-        print(f"Partial order: {order.summary}")
     print(f"Report: {printable(str(run.path / 'report.html'))}")
     own = run.path / DEMO_DATA
     images = own / "test" if not data and own.is_dir() else "IMAGES"
@@ -128,20 +126,53 @@ def show_inspection(found: dict[str, Any]) -> None:
         print(f"\nNext:\n  {printable(found['next'])}")
 
 
+def show_figures(figures: Any) -> None:
+    """Classes get one table. Curves, and the confusion of many classes, are left to --json and --out."""
+    by_class, long = figures.class_table(), ["pr_curves", *["confusion"] * (len(figures.get("confusion", ())) > 12)]
+    show_fields({k: v for k, v in figures.items() if not k.startswith("class_") and k not in long})
+    if by_class:
+        print()
+        _show_classes(by_class)
+
+
+def _show_classes(columns: dict[str, dict[str, Any]]) -> None:
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    rows = ((name, *(_text(column.get(name)) for column in columns.values())) for name in names)
+    _show(table(("class", *(f">{title.replace('_', ' ')}" for title in columns)), rows))
+
+
+def show_tuning(found: Any, data: Sequence[Path]) -> None:
+    _show_classes(found.class_table())
+    print(f"\nWhat it costs, on {found['images']} validation images:")
+    rows = ((key.replace("_", " "), _text(value), _text(found["after"][key])) for key, value in found["before"].items())
+    _show(table(("", ">before", ">after"), rows))
+    if found["unreached"]:
+        print(printable(f"No threshold reaches the goal for: {', '.join(found['unreached'])}. They have the nearest."))
+    show_next(("eval", Path(found["path"]), *data))
+
+
+def show_review(rows: Sequence[dict[str, Any]], total: int) -> None:
+    keys = [key for key in ("score", "kind", "label", "suggestion", "box", "image") if any(key in row for row in rows)]
+    _show(table(keys, ([_text(row.get(key)) for key in keys] for row in rows)))
+    print(f"\nThe first {len(rows)} of {total}; --json lists all.")
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict) and all(isinstance(each, int) for each in value.values()):
+        return ", ".join(f"{count} {name}" for name, count in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    if value is None:
+        return "-"
+    return f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+
+
 def show_fields(fields: dict[str, Any]) -> None:
     """Numbers and text by name; a mapping's entries are indented under it."""
-
-    def text(value: object) -> str:
-        if isinstance(value, dict) and all(isinstance(each, int) for each in value.values()):
-            return ", ".join(f"{count} {name}" for name, count in value.items())
-        if isinstance(value, list) and all(isinstance(each, str) for each in value):
-            return ", ".join(value)
-        return f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
-
     rows = []
     for name, value in fields.items():
         nested = value if isinstance(value, dict) else {}
-        rows += [(name, "" if nested else text(value)), *((f"  {key}", text(each)) for key, each in nested.items())]
+        rows += [(name, "" if nested else _text(value)), *((f"  {key}", _text(each)) for key, each in nested.items())]
     content = table(("name", "value"), rows)
     content.show_header = False
     _show(content)

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from netwright.cli import tables
 from netwright.cli.inputs import Batch, report_skipped
+from netwright.cli.labels import Labels, label_format
 from netwright.cli.output import printable
 from netwright.cli.pictures import Pictures
 from netwright.core.errors import InputError
 from netwright.core.files import require_new, write_text
-from netwright.core.folders import unused
+from netwright.core.folders import unused, whole_or_nothing
 from netwright.runtime import video
 from netwright.runtime.gallery import Gallery
 from netwright.runtime.model import Model
@@ -25,6 +26,8 @@ class Wanted(NamedTuple):
     csv: Path | None
     coco: Path | None
     image_ids: Path | None
+    labels: Path | None
+    format: str | None
 
 
 def identify(
@@ -52,8 +55,14 @@ def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted
     with ExitStack() as stack:
         pictures = stack.enter_context(closing(Pictures(model, files, out, heat_map=wanted.heat_map))) if out else None
         ids = tables.image_ids(files, wanted.image_ids) if wanted.coco else {}
+        labels = None
+        if wanted.labels:
+            format, folder = label_format(model, wanted.format), stack.enter_context(whole_or_nothing(wanted.labels))
+            labels = stack.enter_context(closing(Labels(folder, format, model.classes)))
         for seen in batch.results(model, min_score):
             found = seen.found
+            if labels:
+                labels.add(seen)
             rows += [(seen.name, found.to_row())] if wanted.csv else []
             detections += [(seen.name, found)] * bool(wanted.coco)
             mask = pictures.save_mask(seen) if pictures and segmenting else None
@@ -78,11 +87,20 @@ def _check(wanted: Wanted, model: Model, files: Sequence[str]) -> None:
         raise InputError("--coco is for images. For a video, use --json or --csv.")
     if wanted.heat_map and not wanted.out:
         raise InputError("--heat-map needs --out, the folder for the pictures.")
+    if wanted.format and not wanted.labels:
+        raise InputError("--format belongs to --labels.")
+    if wanted.labels and not model.classes:
+        raise InputError(f"--labels needs classes, and {model.spec.noun} have none.")
+    if wanted.labels and any(
+        each and each.resolve().is_relative_to(wanted.labels.resolve())
+        for each in (wanted.out, wanted.csv, wanted.coco)
+    ):
+        raise InputError("--labels needs a folder of its own.")
     if wanted.image_ids and not wanted.coco:
         raise InputError("--image-ids belongs to --coco.")
     if wanted.csv and wanted.coco and wanted.csv.resolve() == wanted.coco.resolve():
         raise InputError("--csv and --coco need different files.")
-    for option, path in (("--csv", wanted.csv), ("--coco", wanted.coco)):
+    for option, path in (("--csv", wanted.csv), ("--coco", wanted.coco), ("--labels", wanted.labels)):
         if path:
             require_new(path, option)
     for path in filter(None, (wanted.csv, wanted.coco)):

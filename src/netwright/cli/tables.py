@@ -20,12 +20,12 @@ def results_csv(results: Sequence[tuple[str, list[tuple[str, object]]]]) -> str:
     rows: list[Sequence[object]] = [titles, *([image, *(value for _, value in row)] for image, row in results)]
     stream = io.StringIO()
     csv.writer(stream, lineterminator="\n").writerows(
-        [_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+        [as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return stream.getvalue()
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 

@@ -20,6 +20,10 @@ class InputError(NetwrightError):
     """The user's files or options are at fault. The message names the cause and, where there is one, the remedy."""
 
 
+class NoLabelsError(InputError):
+    """The data has images, and nothing that could be their labels."""
+
+
 def first_problem(error: ValidationError) -> str:
     """One line for the first fault that pydantic found: where it is, and what it is."""
     # A misspelt key is also a missing one, but its own name is the better clue.

@@ -2,6 +2,9 @@
 
 import itertools
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from netwright.core.images import SUFFIXES
@@ -33,6 +36,19 @@ def unused(path: Path) -> Path:
     """The first of NAME, NAME-2, ... that does not exist."""
     names = (path if n == 1 else path.with_name(f"{path.name}-{n}") for n in itertools.count(1))
     return next(name for name in names if not name.exists())
+
+
+@contextmanager
+def whole_or_nothing(out: Path) -> Iterator[Path]:
+    """A folder that becomes `out` once it is complete, so that half of one is never taken for the whole."""
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
+        (folder := Path(scratch, "data")).mkdir()
+        yield folder
+        if out.exists():
+            out.rmdir()
+        folder.rename(out)
 
 
 def is_image(path: Path) -> bool:

@@ -33,6 +33,8 @@ class MachineOptions(TypedDict, total=False):
     threads: Annotated[int | None, Help(MACHINE, "CPU threads. By default, all cores train and up to 4 are timed.")]
     workers: Annotated[int | None, Help(MACHINE, "Processes that train at once. By default, one for each GPU.")]
     ray: Annotated[str | None, Help(MACHINE, "The address of a Ray cluster to train on, or local to start one.")]
+    tensorboard: Annotated[PathLike | None, Help(TRAINING, "A folder in which to log training curves for TensorBoard.")]
+    mlflow: Annotated[str | None, Help(TRAINING, "The address of an MLflow server to log training curves to.")]
     progress: Callable[[Any], None] | None  # is called often, with an `engine.progress.Progress`
 
 

@@ -25,6 +25,7 @@ class TaskSpec:
     agreement: Reference  # (card, pairs of two graphs' outputs) -> up to 1, for checking an export
     agreement_measure: str
     draw: Reference | None = None  # (image, result) -> a picture
+    advice: str | None = None  # a module with `thresholds` for `tune`, and `suspects` and `doubt` for `review`
     class_metric: str = ""  # the name of each class's figure
     options: frozenset[str] = frozenset()  # those that it takes, of the ones that only some tasks do
     spaces: tuple[str, ...] = ("auto",)
@@ -32,7 +33,7 @@ class TaskSpec:
     open_set: bool = False  # whether labels are identities, of which validation has others than training
     stateful_loss: bool = False  # whether the loss changes tensors of its own, so that steps must take turns
 
-    def load(self, part: Literal["training", "decode", "evaluate", "agreement", "draw"]) -> Any:
+    def load(self, part: Literal["training", "decode", "evaluate", "agreement", "draw", "advice"]) -> Any:
         reference = getattr(self, part)
         return pkgutil.resolve_name(reference) if isinstance(reference, str) else reference
 
@@ -58,10 +59,11 @@ TASKS = {  # where a format serves several, the first is the default
             metrics={"ap": "AP", "count_mae": "count MAE"},
             training="netwright.tasks.detect.task:DetectionTask",
             decode="netwright.runtime.decoding:detections",
-            evaluate="netwright.tasks.detect.metrics:evaluate",
+            evaluate="netwright.tasks.detect.analysis:evaluate",
             agreement="netwright.deploy.agreement:of_boxes",
             agreement_measure="share of boxes that both find",
             draw="netwright.runtime.drawing:draw",
+            advice="netwright.tasks.detect.advice",
             class_metric="AP",
             options=frozenset({"tiles", "suppression", "min_score", "heat_map", "coco", "teacher", "unlabelled"}),
             spaces=("auto", "sm-nas", "spinenet"),
@@ -72,7 +74,7 @@ TASKS = {  # where a format serves several, the first is the default
             labels="masks",
             formats=("masks", "coco", "yolo", *_TOOLS, "dota"),
             heads=("mask",),
-            outputs=("mask",),
+            outputs=("mask", "logits"),
             metrics={"miou": "mIoU"},
             training="netwright.tasks.segment.task:SegmentationTask",
             decode="netwright.runtime.decoding:segmentation",
@@ -80,6 +82,7 @@ TASKS = {  # where a format serves several, the first is the default
             agreement="netwright.deploy.agreement:of_masks",
             agreement_measure="share of pixels with the same class",
             draw="netwright.runtime.drawing:draw_mask",
+            advice="netwright.tasks.segment.advice",
             class_metric="IoU",
             options=frozenset({"tiles", "teacher", "unlabelled"}),
             spaces=("auto", "spinenet", "auto-deeplab"),
@@ -90,7 +93,7 @@ TASKS = {  # where a format serves several, the first is the default
             labels="image",
             formats=_IMAGE_FORMATS,
             heads=("class",),
-            outputs=("scores",),
+            outputs=("scores", "features"),
             metrics={"accuracy": "accuracy"},
             training="netwright.tasks.classify.task:ClassificationTask",
             decode="netwright.runtime.decoding:classification",
@@ -98,6 +101,7 @@ TASKS = {  # where a format serves several, the first is the default
             agreement="netwright.deploy.agreement:of_probabilities",
             agreement_measure="share of probability in the same class",
             draw="netwright.runtime.drawing:draw_label",
+            advice="netwright.tasks.classify.advice",
             class_metric="recall",
             options=frozenset({"speckle", "robustness", "teacher", "unlabelled"}),
         ),

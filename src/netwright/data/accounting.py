@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from netwright.core.errors import InputError
+from netwright.core.errors import InputError, NoLabelsError
 from netwright.core.files import read_start
 from netwright.core.folders import is_image
 from netwright.core.speckle import RECORD
@@ -116,7 +116,8 @@ def without_labels(tree: Tree, expected: Sequence[str]) -> InputError:
     images = sum(map(is_image, files))
     cause = "has no labels" if tree.named_file or images or unread or others else "is empty: it has no images or labels"
     found = f" It has {images} image(s)." * bool(images) + "".join(others[:1]).replace("(s)", "")
-    return InputError(f"{tree.path} {cause}.{found} {_found(unread) or f'Expected {"; or ".join(expected)}.'}")
+    kind = InputError if unread else NoLabelsError
+    return kind(f"{tree.path} {cause}.{found} {_found(unread) or f'Expected {"; or ".join(expected)}.'}")
 
 
 def _found(files: Sequence[Path]) -> str:

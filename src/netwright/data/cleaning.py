@@ -67,7 +67,9 @@ def clean(annotations: Annotations, label_frame: str | None, *, doubtful: bool =
                 dropped += [note] * (kind == "dropped")
                 lost += count * (kind == "dropped")
         total, overflowing = total + len(record.boxes), overflowing + outside
-        sample = Sample(record.image, found.size, found.digest, boxes, classes, roles, record.group)
+        sample = Sample(
+            record.image, found.size, found.digest, boxes, classes, roles, record.group, number=record.number
+        )
         result.splits[record.split].append(sample)
         result.origins[sample] = record, found.orientation
     if widespread(lost, total):

@@ -1,6 +1,6 @@
 """A data set after reading: upright pixel boxes, and an account of what was repaired."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -57,6 +57,7 @@ class Sample:
     group: str | None = None  # images of one group stay on one side of a split that we make
     mask: Mask | None = None
     array: NDArray[Any] | None = None  # the pixels, where they lie in an NPZ file; `path` then only names them
+    number: int | str | None = None  # its id in a COCO file
 
     @property
     def source(self) -> Path | NDArray[Any]:
@@ -94,10 +95,20 @@ class Dataset:
     unlabelled: list[Sample] = field(default_factory=list)  # for a model to label
     overlaps: dict[str, float] = field(default_factory=dict)  # each split's share with near-duplicates in training
     homes: tuple[Path, ...] = ()  # the folders in which its files lie
+    archives: dict[Path, Path] = field(default_factory=dict)  # by the folders that they were unpacked into
 
     @property
     def spec(self) -> TaskSpec:
         return TASKS[self.task]
+
+    def as_given(self, text: str) -> str:
+        """With each unpacked folder's name replaced by its archive's."""
+        for folder, archive in self.archives.items():
+            text = text.replace(str(folder), str(archive))
+        return text
+
+    def with_split(self, name: str, samples: list[Sample]) -> Dataset:
+        return replace(self, splits=self.splits | {name: samples})
 
     def split(self, name: str) -> list[Sample]:
         """The samples of one split, or of "all"."""

@@ -11,7 +11,7 @@ from netwright.data.dataset import Dataset, Role, Sample
 from netwright.runtime.detections import Detections
 from netwright.runtime.drawing import draw, draw_label, draw_mask
 from netwright.runtime.lettering import lettered
-from netwright.runtime.segmentation import Segmentation
+from netwright.runtime.segmentation import Segmentation, at_size
 
 SIDE = 320
 _COLUMNS, _ROWS, _CAPTION = 4, 2, 16  # of a sheet: rows for each split, and pixels
@@ -30,15 +30,14 @@ def truth(sample: Sample, dataset: Dataset) -> Shown:
     )
 
 
-def picture(image: Image.Image, sample: Sample, shown: Shown) -> Image.Image:
+def picture(image: Image.Image, sample: Sample, shown: Shown, side: int = SIDE) -> Image.Image:
     """`image` is the sample's, at any size."""
     if isinstance(shown, str):
-        return draw_label(fit(image, (SIDE, SIDE)) if max(image.size) > SIDE else image, shown)
-    image = image.resize(fitted_size(sample.size, (SIDE, SIDE)), Image.Resampling.BILINEAR)
+        return draw_label(fit(image, (side, side)) if max(image.size) > side else image, shown)
+    image = image.resize(fitted_size(sample.size, (side, side)), Image.Resampling.BILINEAR)
     if isinstance(shown, Detections):
         return draw(image, replace(shown, boxes=shown.boxes * np.float32(image.width / sample.size[0])))
-    mask = Image.fromarray(shown.mask).resize(image.size, Image.Resampling.NEAREST)
-    return draw_mask(image, replace(shown, mask=np.asarray(mask)))
+    return draw_mask(image, replace(shown, mask=at_size(shown.mask, image.size)))
 
 
 def sheet(dataset: Dataset) -> Image.Image:

@@ -36,7 +36,7 @@ from netwright.data.readers import (
 )
 from netwright.data.readers.box_tables import BoxTables
 from netwright.data.readers.choosing import Reader
-from netwright.data.sources import Source, SourceOptions, as_given, read_source
+from netwright.data.sources import Source, SourceOptions, read_source
 from netwright.data.splitting import overlap_notes, overlaps, set_aside_unassigned, settle
 
 READERS: dict[str, Reader] = {  # of two that hold the same labels equally well, the first is used
@@ -94,7 +94,9 @@ def read_dataset(
     dataset = _settled(paths[0], *merged(sources), group_by)
     archives = {source.root: path for path, source in sources.items() if is_archive(path)}
     homes = [path.parent if path.is_file() and not is_archive(path) else each.root for path, each in sources.items()]
-    return replace(dataset, homes=tuple(homes), notes=[as_given(note, archives) for note in dataset.notes])
+    dataset = replace(dataset, homes=tuple(homes), archives=archives)
+    notes = [Note(each.kind, *map(dataset.as_given, (each.file, each.message))) for each in dataset.notes]
+    return replace(dataset, notes=notes)
 
 
 def _settled(path: Path, source: Source, unvalidated: set[Sample], group_by: str | None) -> Dataset:

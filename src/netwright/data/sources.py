@@ -1,7 +1,7 @@
 """One of the folders, files or archives that make up a data set, read as far as its labelled images."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from netwright.core.errors import InputError, is_exhaustion
@@ -55,22 +55,14 @@ def read_source(path: Path, options: SourceOptions) -> Source:
     place = path
     try:
         place = unpacked(path) if is_archive(path) and path.is_file() else path
-        source = _read(place, options)
+        return _read(place, options)
     except OSError as error:
         if is_exhaustion(error):
             raise
         raise InputError(f"{error.filename or path}: {error.strerror}.") from None
     except InputError as error:
-        raise InputError(str(error).replace(str(place), str(path))) from None
-    return source
-
-
-def as_given(note: Note, places: Mapping[Path, Path]) -> Note:
-    """With each unpacked folder's name replaced by its archive's."""
-    for folder, archive in places.items():
-        file, message = (each.replace(str(folder), str(archive)) for each in (note.file, note.message))
-        note = replace(note, file=file, message=message)
-    return note
+        error.args = (str(error).replace(str(place), str(path)),)
+        raise
 
 
 def _read(path: Path, options: SourceOptions) -> Source:

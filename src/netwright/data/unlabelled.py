@@ -35,8 +35,7 @@ def with_unlabelled(dataset: Dataset, folder: Path, *, required: bool = True) ->
             notes.append(Note("unlabelled-unreadable", str(path), f"{probe.cause}; skipped"))
         elif probe.digest not in seen:
             seen.add(probe.digest)
-            nothing = np.zeros(0, np.int64)
-            samples.append(Sample(path, probe.size, probe.digest, np.zeros((0, 4), np.float32), nothing, nothing))
+            samples.append(unlabelled_sample(path, probe))
     if required and not samples:
         raise InputError(f"--unlabelled {folder} has no readable image that is not in {dataset.path} already.")
     reasons = {
@@ -45,6 +44,11 @@ def with_unlabelled(dataset: Dataset, folder: Path, *, required: bool = True) ->
     }
     notes += _left_out(folder, reasons.items())
     return replace(dataset, unlabelled=samples, notes=dataset.notes + notes)
+
+
+def unlabelled_sample(path: Path, probe: Probe) -> Sample:
+    nothing = np.zeros(0, np.int64)
+    return Sample(path, probe.size, probe.digest, np.zeros((0, 4), np.float32), nothing, nothing)
 
 
 def _left_out(folder: Path, reasons: Iterable[tuple[str, int]]) -> list[Note]:

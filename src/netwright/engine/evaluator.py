@@ -62,6 +62,7 @@ class ExportedModel:
     params: int
     macs: int
     precision: str = "float32"
+    training_fitness: float | None = None  # on as many training images as a proxy score takes
 
 
 class Evaluator:
@@ -72,6 +73,7 @@ class Evaluator:
         self.validation, self.target, self.limit, self.cache = validation, target, limit, weights.task.cache
         self._typical = sorted(validation, key=lambda sample: math.prod(sample.size))[len(validation) // 2]
         self.meter, self.timing_seconds = LatencyMeter(), 0.0  # what the latest timing took
+        self._exports = 0
         self._choices: dict[object, Sequence[Any]] = {}  # of post-processing, for each kind of head
 
     def use_validation(self, final: int, proxy: int) -> None:
@@ -140,9 +142,19 @@ class Evaluator:
                 if latency <= self.limit.ms:
                     break
             assessment, macs = self._assess(graph, architecture, choice), count_macs(network) * self.tiles(architecture)
+            weights, fitness = pack(network.state_dict()), self._training_fitness(network)
             return ExportedModel(
-                graph, pack(network.state_dict()), choice, assessment, latency, count_params(network), macs
+                graph, weights, choice, assessment, latency, count_params(network), macs, training_fitness=fitness
             )
+
+    def _training_fitness(self, network: Network) -> float | None:
+        """Of the first model alone, which is the best. It tells how much of what is lost is lost to overfitting."""
+        self._exports += 1
+        if self._exports > 1 or network.architecture.foundation or self._task.dataset.spec.open_set:
+            return None
+        samples = self._weights.trainer.samples
+        some = [samples[i] for i in np.random.default_rng(0).permutation(len(samples))[: len(self.proxy)]]
+        return self._task.validator(some).score(network) if any(each.objects for each in some) else None
 
     def quantise(self, architecture: Architecture, model: ExportedModel) -> tuple[float, ExportedModel | None]:
         """The latency of a model's int8 version, and that version if it is faster. Training images calibrate it."""

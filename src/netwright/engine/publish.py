@@ -18,18 +18,16 @@ from netwright.core.files import write_bytes
 from netwright.core.folders import unused
 from netwright.core.images import fitted_size
 from netwright.core.pareto import Point
-from netwright.data import pictures
-from netwright.data.dataset import Sample
 from netwright.data.provenance import PROVENANCE, Provenance
 from netwright.data.statistics import Statistics
 from netwright.engine.evaluator import Evaluator, ExportedModel
 from netwright.engine.finalize import Finalizer, FrontCandidate
 from netwright.engine.schedulers.base import Scheduler
 from netwright.engine.trial_log import TEACHER, TrialLog
+from netwright.report.examples import examples
 from netwright.report.page import write_report
-from netwright.runs.evidence import Evidence, Example, recommend
+from netwright.runs.evidence import Evidence, recommend
 from netwright.runs.folder import MODELS, STAGED, Entry, Front, install_front
-from netwright.runs.sample_images import as_text
 from netwright.runs.store import INT8
 from netwright.runtime.card import CARD, GRAPH, WEIGHTS, Card, LargeImages, Matching, Resize, Thresholds
 from netwright.spaces.sizing import Sizer, frame
@@ -117,6 +115,8 @@ def _stage(log: TrialLog, evaluator: Evaluator, exported: FrontCandidate) -> tup
     home.mkdir(parents=True)
     write_bytes(home / GRAPH, model.graph)
     write_bytes(home / WEIGHTS, model.weights)
+    for file, data in model.assessment.files.items():
+        write_bytes(home / file, data)
     card.write(home / CARD)
     Provenance.model_validate(log.store.fact("provenance")).write(home / PROVENANCE)
     entry = Entry(
@@ -152,6 +152,7 @@ def _card(log: TrialLog, evaluator: Evaluator, architecture: Architecture, model
         ),
         thresholds=thresholds if isinstance(thresholds, Thresholds) else None,
         matching=thresholds if isinstance(thresholds, Matching) else None,
+        calibration=model.assessment.calibration,
         large_images=_large_images(architecture, log.weights.task.statistics),
         metric=log.weights.task.metric,
         score=log.weights.task.reported(model.assessment.fitness),
@@ -163,31 +164,19 @@ def _card(log: TrialLog, evaluator: Evaluator, architecture: Architecture, model
 
 
 def _evidence(log: TrialLog, evaluator: Evaluator, trial: int, model: ExportedModel) -> Evidence:
-    dataset, (fitness, _, resamples, classes, cases) = log.weights.task.dataset, model.assessment
-
-    shown = log.store.fact("pictures")
-
-    def drawn(sample: Sample, found: pictures.Shown) -> str:
-        return as_text(pictures.picture(Image.fromarray(evaluator.cache.get([sample])[0]), sample, found))
-
-    low, high = sorted(map(log.weights.task.reported, np.quantile(resamples, [0.025, 0.975]).tolist()))
-    examples = (
-        Example(
-            worst=worst,
-            file=sample.path.name.encode(errors="replace").decode(),
-            remark=remark,
-            truth=drawn(sample, pictures.truth(sample, dataset)),
-            found=drawn(beside or sample, found),
-        )
-        for worst, sample, found, remark, beside in (cases if shown else ())
-    )
+    dataset, found, shown = log.weights.task.dataset, model.assessment, log.store.fact("pictures")
+    low, high = sorted(map(log.weights.task.reported, np.quantile(found.resamples, [0.025, 0.975]).tolist()))
     return Evidence(
         trial=trial,
-        merit=fitness,
-        resamples=tuple(resamples.tolist()),
+        merit=found.fitness,
+        resamples=tuple(found.resamples.tolist()),
         interval=(low, high),
-        classes=classes if shown or dataset.spec.has_classes else {},
-        examples=tuple(examples),
+        classes=found.classes if shown or dataset.spec.has_classes else {},
+        examples=examples(
+            found.cases if shown else (), dataset, lambda each: Image.fromarray(evaluator.cache.get([each])[0])
+        ),
+        figures=dict(found.figures),
+        training_merit=model.training_fitness,
     )
 
 

@@ -34,6 +34,7 @@ _FLIPS = {
     "both": (True, True),
 }
 _FEW_IDENTITIES = 50  # among fewer, recall@1 is soon perfect and ranks nothing
+_UNSAVED = ("progress", "ray", "tensorboard", "mlflow", "budget", "out")
 _WITHIN = "<data>/"
 
 
@@ -42,7 +43,7 @@ class RunRequest(Value):
     beside: str  # the same, from a run nearby, for when both have moved
     budget: float
     request: SpaceOptions
-    options: dict[str, Any]  # the rest of `core.options`, but for the callback and the cluster, which are never saved
+    options: dict[str, Any]  # the rest of `core.options`, but for those that are never saved
     limit_ms: float | None = None
     trials: int | None = None
     int8: bool = False
@@ -205,7 +206,7 @@ def _home(data: Path) -> Path:
 def saved_options(options: Mapping[str, Any]) -> dict[str, Any]:
     require_positive("--threads", options.get("threads"))
     require_positive("--workers", options.get("workers"))
-    return {name: value for name, value in options.items() if name not in ("progress", "ray", "budget", "out")}
+    return {name: value for name, value in options.items() if name not in _UNSAVED}
 
 
 def _overrides(option: str, given: Any, kind: type[Value]) -> dict[str, Any]:

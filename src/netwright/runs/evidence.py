@@ -1,8 +1,10 @@
 """What the store keeps of a delivered model beside its score, and the choice of the one to recommend."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from netwright.core.files import Value
 from netwright.runs.store import Store
@@ -11,12 +13,17 @@ _SURE = 0.95
 _TOLERANCE, _LEAST_TOLERANCE = 0.05, 0.005  # a share of the best score or of its error, whichever is less; and a floor
 
 
+type Mark = tuple[str, str, float, float, float, float]  # found, missed, right or false; a caption; and a box
+
+
 class Example(Value):
     worst: bool
     file: str
     remark: str
     truth: str  # JPEGs, in base 64
-    found: str
+    found: str  # empty where `truth` is the plain photo, for `marks` to be drawn on
+    marks: tuple[Mark, ...] = ()
+    size: tuple[int, int] = (0, 0)  # of the original
 
 
 class Evidence(Value):
@@ -26,6 +33,8 @@ class Evidence(Value):
     interval: tuple[float, float]  # the middle 95% of the score on those
     classes: dict[str, float]
     examples: tuple[Example, ...]
+    figures: dict[str, Any] = Field(default_factory=dict)  # as `eval` gives them
+    training_merit: float | None = None  # the fitness on some training images
 
     @staticmethod
     def fact(model: str) -> str:

@@ -4,11 +4,11 @@ import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import field_serializer
 
-from netwright.core.errors import InputError
+from netwright.core.errors import InputError, optional
 from netwright.core.files import Value
 from netwright.core.folders import STORE
 from netwright.runs.store import Store, Trial
@@ -28,6 +28,9 @@ class Entry(Value):
     summary: str
     precision: str = "float32"
     predicted: bool = False  # whether the latency is a profile's prediction for another machine
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     @field_serializer("path")
     def _with_slashes(self, path: Path) -> str:
@@ -55,10 +58,13 @@ class OrderCount(Value):
 
     @property
     def summary(self) -> str:
-        return f"{self.violations} of {self.pairs} trained pairs broke it; pruning saved {self.pruned} training(s)"
+        return (
+            f"The search skipped {self.pruned} cut-down version(s) of beaten candidates. Where it trained both, the "
+            f"cut-down one scored higher in {self.violations} of {self.pairs} pairs."
+        )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Run:
     path: Path
     task: str
@@ -68,6 +74,21 @@ class Run:
     seconds: dict[str, float]
     reason: str
     finished: bool
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        rows = (
+            f"{'*' if each == self.recommended else ' '} {each.name}: {each.score:.3f} at {each.latency_ms:.2f} ms"
+            for each in self.models
+        )
+        return "\n".join([f"Run {self.path}: {self.task}, validation {self.metric} (* recommended)", *rows])
+
+    def to_pandas(self) -> Any:
+        """A row for each model."""
+        rows = [dict(each) | {"recommended": each == self.recommended} for each in self.models]
+        return optional("pandas", "notebook").DataFrame(rows).set_index("name")
 
     @property
     def trials(self) -> list[Trial]:

@@ -2,6 +2,10 @@
 
 from typing import Literal
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field
+
 from netwright.core.architecture import Architecture
 from netwright.core.depth import PixelRange
 from netwright.core.files import Value
@@ -22,11 +26,35 @@ class Resize(Value):
 
 
 class Thresholds(Value):
+    """Its scores are the graph's, before any calibration."""
+
     min_score: float  # chosen on validation data, and applied by `predict`
     graph_score: float  # the others are fixed inside model.onnx
     nms_iou: float  # of two boxes that overlap more, either method drops the weaker
     max_detections: int  # for each image and class
     suppression: Literal["nms", "em-merger"] = "nms"
+    across_classes: float | None = None  # `predict` drops a box that a surer one of another class overlaps by more
+
+
+class Calibration(Value):
+    """From the graph's scores to how often they are right. It keeps their order."""
+
+    slope: float = Field(gt=0)
+    offset: float = 0
+
+    def of_odds(self, scores: ArrayLike) -> NDArray[np.float32]:
+        """A detector's."""
+        return (1 / (1 + np.exp(-self.slope * logit(scores) - self.offset))).astype(np.float32)
+
+    def of_shares(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
+        """A classifier's, which sum to 1 along the last axis."""
+        powers = (scores / scores.max(-1, keepdims=True)) ** np.float32(self.slope)
+        return powers / powers.sum(-1, keepdims=True)
+
+
+def logit(scores: ArrayLike) -> NDArray[np.float64]:
+    inner = np.asarray(scores, np.float32).astype(np.float64).clip(1e-7, 1 - 1e-7)
+    return np.log(inner / (1 - inner))
 
 
 class Matching(Value):
@@ -67,6 +95,8 @@ class Card(Value):
     resize: Resize
     thresholds: Thresholds | None = None
     matching: Matching | None = None
+    calibration: Calibration | None = None
+    class_thresholds: dict[str, float] = Field(default_factory=dict)  # from `tune`, on calibrated scores
     large_images: LargeImages | None = None
     metric: str
     score: float

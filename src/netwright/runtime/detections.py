@@ -2,17 +2,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from netwright.core.boxes import overlaps
 from netwright.core.images import Size
+from netwright.runtime.results import Result
+
+_MOST_PAIRS = 2_000_000
 
 
-@dataclass(frozen=True, eq=False)
-class Detections:
+@dataclass(frozen=True, eq=False, repr=False)
+class Detections(Result):
     boxes: NDArray[np.float32]  # [n, 4]: x1, y1, x2, y2 in the upright original's pixels
     scores: NDArray[np.float32]  # [n], highest first
     indices: NDArray[np.int64]  # [n], into `classes` and `class_ids`
@@ -47,9 +52,32 @@ class Detections:
     def labels(self) -> list[str]:
         return [self.classes[index] for index in self.indices]
 
-    def above(self, min_score: float) -> Self:
-        keep = self.scores >= min_score
-        return type(self)(self.boxes[keep], self.scores[keep], self.indices[keep], self.classes, self.class_ids)
+    def above(self, min_score: float | NDArray[np.float32]) -> Self:
+        """`min_score` is for all classes, or has one for each."""
+        return self._only(self.scores >= (min_score[self.indices] if isinstance(min_score, np.ndarray) else min_score))
+
+    def without_rivals(self, overlap: float | None) -> Self:
+        """Drops each box that a surer one of another class overlaps by more than this."""
+        if overlap is None or len(set(self.indices.tolist())) < 2:
+            return self
+        beaten, places = np.zeros(len(self), bool), np.arange(len(self))
+        for some in np.array_split(places, 1 + len(self) ** 2 // _MOST_PAIRS):
+            rivals = (self.indices[some, None] != self.indices) & (some[:, None] > places)
+            beaten[some] = (rivals & (overlaps(self.boxes[some], self.boxes) > overlap)).any(1)
+        return self._only(~beaten)
+
+    def _only(self, keep: NDArray[np.bool_]) -> Self:
+        return replace(self, boxes=self.boxes[keep], scores=self.scores[keep], indices=self.indices[keep])
+
+    def rows(self) -> list[dict[str, Any]]:
+        found = zip(self.labels, self.scores.tolist(), self.boxes.tolist(), strict=True)
+        titles = "label", "score", "x1", "y1", "x2", "y2"
+        return [dict(zip(titles, (label, score, *box), strict=True)) for label, score, box in found]
+
+    def paint(self, image: Image.Image) -> Image.Image:
+        from netwright.runtime.drawing import draw
+
+        return draw(image, self)
 
     def to_supervision(self) -> Any:
         """As `supervision.Detections`, whose `class_id` holds `indices`."""

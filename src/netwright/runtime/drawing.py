@@ -10,7 +10,7 @@ from netwright.core.images import VOID
 from netwright.runtime.detections import Detections
 from netwright.runtime.image_level import Classification
 from netwright.runtime.lettering import lettered
-from netwright.runtime.segmentation import Segmentation
+from netwright.runtime.segmentation import Segmentation, is_background
 
 _MOST_CAPTIONS = 40  # more would hide the picture, and a small one has room for fewer
 _MOST_LEGEND_ROWS, _LEAST_LEGEND_SIDE = 12, 160
@@ -63,7 +63,7 @@ def mask_image(found: Segmentation) -> Image.Image:
 def draw_mask(image: Image.Image, found: Segmentation) -> Image.Image:
     """Each class's colour over the picture, and a legend if there is room. A background stays as it is."""
     picture = Image.blend(image, mask_image(found).convert("RGB"), 0.5)
-    if found.classes[0].strip("_").lower() == "background":
+    if is_background(found.classes[0]):
         picture.paste(image, mask=Image.fromarray(found.mask == 0))
     shares = sorted(enumerate(found.pixels.items()), key=lambda item: -item[1][1])
     picture.paste(image, mask=Image.fromarray(found.mask == VOID))
@@ -79,7 +79,7 @@ def draw_label(image: Image.Image, found: Classification | str) -> Image.Image:
     if isinstance(found, str):
         _legend(picture, [(found, (255, 255, 255))])
     else:
-        _legend(picture, [(f"{found.label} {found.score:.2f}", _colour(int(found.scores.argmax())))])
+        _legend(picture, [(f"{found.label} {found.score:.2f}{', unknown' * (not found.known)}", _colour(found.index))])
     return picture
 
 

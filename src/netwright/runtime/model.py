@@ -7,6 +7,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -15,9 +16,13 @@ from numpy.typing import NDArray
 from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from PIL import Image
 
+from netwright.core.depth import PixelRange
 from netwright.core.errors import InputError, choose
 from netwright.core.images import Pixels, Size, from_array, read_coarsely, read_image, to_rgb
 from netwright.runtime.card import CARD, GRAPH, Card
+from netwright.runtime.detections import Detections
+from netwright.runtime.familiarity import FAMILIARITY, Familiarity
+from netwright.runtime.results import Result
 from netwright.runtime.scale import certainty, probes
 from netwright.runtime.session import Infer, open_graph, require_support, usable_cores
 from netwright.runtime.tiles import Layout, Tile
@@ -35,6 +40,7 @@ class Model:
         self.card = Card.read(path / CARD)
         self.spec = self.card.architecture.spec
         self._decode = self.spec.load("decode")
+        self.familiarity = Familiarity.read(path / FAMILIARITY) if (path / FAMILIARITY).exists() else None
         require_support(runtime, self.card.suppression)
         self._tiles = TILES[choose("--tiles", tiles, TILES)]
         large = self.card.large_images
@@ -54,10 +60,27 @@ class Model:
     def classes(self) -> tuple[str, ...]:
         return self.card.classes
 
-    @property
+    def __repr__(self) -> str:
+        card = self.card
+        figures = f"{self.spec.metrics[card.metric]} {card.score:.3f} at {card.latency.ms:.2f} ms"
+        return f"<Model {self.path.name}: {card.task}, {len(self.classes)} classes, {figures}>"
+
+    @functools.cached_property
     def min_score(self) -> float:
-        """The threshold chosen on validation data."""
-        return self.card.thresholds.min_score if self.card.thresholds else 0.0
+        """A detector's threshold, as chosen on validation data."""
+        least, calibration = self.card.thresholds.min_score if self.card.thresholds else 0.0, self.card.calibration
+        return float(calibration.of_odds(least)) if calibration and least else least
+
+    @functools.cached_property
+    def thresholds(self) -> NDArray[np.float32]:
+        """Each class's, or NaN where it has none."""
+        usual = self.min_score if self.card.thresholds else math.nan
+        return np.array([self.card.class_thresholds.get(name, usual) for name in self.classes], np.float32)
+
+    def sure(self, found: Detections) -> Detections:
+        """The detections that `predict` gives by default."""
+        rules = self.card.thresholds
+        return found.above(self.thresholds).without_rivals(rules.across_classes if rules else None)
 
     @overload
     def predict(self, images: Source, *, min_score: float | None = None) -> Prediction: ...
@@ -66,9 +89,13 @@ class Model:
     def predict(self, images: Any, *, min_score: float | None = None) -> Prediction:
         """Predict on a path, a PIL image or an RGB array; or on a list of them, which gives a list."""
         if isinstance(images, list | tuple):
-            return list(self.stream(images, min_score=min_score))
+            return list(map(self._with_image, self.stream(images, min_score=min_score), images, strict=True))
         self._require_score(min_score)
-        return self._run(images, min_score, self._graph)
+        return self._with_image(self._run(images, min_score, self._graph), images)
+
+    def _with_image(self, found: Prediction, source: Source) -> Prediction:
+        image = functools.partial(_read, source, self.card.resize.pixel_range)
+        return replace(found, image=image) if isinstance(found, Result) else found
 
     def stream(self, images: Iterable[Source], *, min_score: float | None = None) -> Iterator[Prediction]:
         """Predict on each image in turn. The next few are worked on meanwhile, one on each thread."""
@@ -103,17 +130,7 @@ class Model:
 
     def read(self, source: Source) -> Image.Image:
         """The upright RGB image to which this model's results refer."""
-        pixel_range = self.card.resize.pixel_range
-        if isinstance(source, str | os.PathLike):
-            return read_image(Path(source), pixel_range)
-        if isinstance(source, Image.Image):
-            return to_rgb(source, pixel_range)
-        if not isinstance(source, np.ndarray):
-            raise InputError(f"Cannot predict on a {type(source).__name__}. Give a path, a PIL image or an RGB array.")
-        array = source[..., 0] if source.shape[2:] == (1,) else source
-        if array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)) or not array.size:
-            raise InputError(f"An image array should have the shape [height, width, 3], not {list(source.shape)}.")
-        return from_array(array, pixel_range)
+        return _read(source, self.card.resize.pixel_range)
 
     @functools.cached_property
     def _one_thread_graph(self) -> Infer:
@@ -144,7 +161,9 @@ class Model:
 
     def _run(self, source: Source, min_score: float | None, graph: Infer) -> Prediction:
         found = self._decode(self, *self._open(source), graph)
-        return found.above(self.min_score if min_score is None else min_score) if self.card.thresholds else found
+        if not self.card.thresholds:
+            return found
+        return self.sure(found) if min_score is None else found.above(min_score)
 
     def run_tiles(self, image: Image.Image, size: Size, see: Callable[[Pixels, Tile], Any]) -> tuple[Layout, list[Any]]:
         """The layout that suits the image, and what the model sees in each of its tiles. Where the image may be either
@@ -156,10 +175,23 @@ class Model:
                 return whole, resized
         layout = Layout.of(size, self.card.input_size, self._tiling)
         seen = functools.cache(lambda tile: see(layout.pixels(image, tile), tile))
-        if least and (known := self.card.large_images):
+        if least and (known := self.card.large_images) and (sure := self.card.thresholds):
             as_one, in_tiles = (
-                certainty(each, known, self.min_score) for each in (resized, [*map(seen, probes(layout))])
+                certainty(each, known, sure.min_score) for each in (resized, [*map(seen, probes(layout))])
             )
             if as_one >= in_tiles and as_one > 0:
                 return whole, resized
         return layout, [*map(seen, layout.tiles)]
+
+
+def _read(source: Source, pixel_range: PixelRange | None) -> Image.Image:
+    if isinstance(source, str | os.PathLike):
+        return read_image(Path(source), pixel_range)
+    if isinstance(source, Image.Image):
+        return to_rgb(source, pixel_range)
+    if not isinstance(source, np.ndarray):
+        raise InputError(f"Cannot predict on a {type(source).__name__}. Give a path, a PIL image or an RGB array.")
+    array = source[..., 0] if source.shape[2:] == (1,) else source
+    if array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)) or not array.size:
+        raise InputError(f"An image array should have the shape [height, width, 3], not {list(source.shape)}.")
+    return from_array(array, pixel_range)

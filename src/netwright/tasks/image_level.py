@@ -1,6 +1,7 @@
 """What classification and embedding share: batches of whole images, and a validator's pass over its own."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from netwright.core.architecture import Architecture
+from netwright.core.images import Pixels
 from netwright.data.augment import NO_FLIPS, Augmenter, Flips
 from netwright.data.dataset import Sample
 from netwright.data.warping import stack, warp
@@ -70,14 +72,13 @@ class ImageLevelValidator(Validator):
     def outputs(
         self, infer: Infer, architecture: Architecture, batch: int = 1, flips: Flips = NO_FLIPS
     ) -> NDArray[Any]:
-        results = []
-        for start in range(0, len(self.samples), batch):
-            images = self.task.cache.get(self.samples[start : start + batch])
-            frames = [
-                x if x.shape[1::-1] == architecture.size else architecture.fitted(Image.fromarray(x)) for x in images
-            ]
-            results.append(infer(np.stack([flips.mirror(frame) for frame in frames]))[0])
-        return np.concatenate(results)
+        batches = (self.frames(self.samples[i : i + batch], architecture) for i in range(0, len(self.samples), batch))
+        return np.concatenate([infer(np.stack(list(map(flips.mirror, each))))[0] for each in batches])
+
+    def frames(self, samples: Sequence[Sample], architecture: Architecture) -> Iterator[Pixels]:
+        for some in itertools.batched(samples, 64, strict=False):
+            for x in self.task.cache.get(some):
+                yield x if x.shape[1::-1] == architecture.size else architecture.fitted(Image.fromarray(x))
 
 
 def labels_of(samples: Sequence[Sample]) -> NDArray[np.int64]:

@@ -88,7 +88,7 @@ def _annotation(entry: dict[str, Any]) -> tuple[Any, ...]:
             turned = shapes.rectangle(corners, "", attributes["rotation"])
             corners, outline = turned[:4], turned.outline
     role = Role.CROWD if int(crowd or 0) or int(entry.get("ignore") or 0) else Role.OBJECT
-    return _identity(entry["image_id"]), _identity(entry["category_id"]), *corners, role, outline
+    return identity(entry["image_id"]), identity(entry["category_id"]), *corners, role, outline
 
 
 def _find_painted_objects(annotations: Annotations, path: Path) -> None:
@@ -134,7 +134,7 @@ def _entries(document: dict[str, Any], section: str, file: Path) -> Iterator[Ite
         yield entries()
 
 
-def _identity(value: object) -> int | str:
+def identity(value: object) -> int | str:
     """One key for 7, 7.0 and "7"."""
     if type(value) is int:
         return value
@@ -146,24 +146,24 @@ def _categories(document: dict[str, Any], file: Path) -> dict[int | str, str]:
     names: dict[int | str, str] = {}
     with _entries(document, "categories", file) as entries:
         for entry in entries:
-            identity, name = _identity(entry["id"]), class_name(str(entry["name"]))
+            number, name = identity(entry["id"]), class_name(str(entry["name"]))
             if entry["name"] is None or not name:
                 raise ValueError("the name is empty")
-            if names.setdefault(identity, name) != name:
-                raise ValueError(f"the id {identity!r} stands for both {names[identity]!r} and {name!r}")
+            if names.setdefault(number, name) != name:
+                raise ValueError(f"the id {number!r} stands for both {names[number]!r} and {name!r}")
     return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
 
 def _ids_by_name(names: dict[int | str, str], used: set[int | str], file: Path) -> dict[str, int | str]:
     """A name may stand twice if only one of its ids is used: Roboflow adds such a parent category."""
     ids: dict[str, int | str] = {}
-    for identity, name in names.items():
-        if ids.get(name) in used and identity in used:
+    for number, name in names.items():
+        if ids.get(name) in used and number in used:
             raise InputError(
-                f"{file}: the categories {ids[name]!r} and {identity!r} are both named {name!r}. Rename one."
+                f"{file}: the categories {ids[name]!r} and {number!r} are both named {name!r}. Rename one."
             )
-        if name not in ids or identity in used:
-            ids[name] = identity
+        if name not in ids or number in used:
+            ids[name] = number
     return ids
 
 
@@ -171,15 +171,17 @@ def _images(document: dict[str, Any], file: Path) -> dict[int | str, Record]:
     records: dict[int | str, Record] = {}
     with _entries(document, "images", file) as entries:
         for entry in entries:
-            identity, name = (
-                _identity(entry["id"]),
+            number, name = (
+                identity(entry["id"]),
                 str(entry[next((key for key in _NAMES if key in entry), _NAMES[0])]),
             )
             size = declared_size(entry.get("width"), entry.get("height"))
             group = next((f"{key} {entry[key]}" for key in _GROUP_KEYS if entry.get(key) is not None), None)
-            other = records.setdefault(identity, Record(Path(name), file, None, [], size, group=group)).image
+            other = records.setdefault(
+                number, Record(Path(name), file, None, [], size, group=group, number=number)
+            ).image
             if other != Path(name):
-                raise ValueError(f"the id {identity!r} stands for both {str(other)!r} and {name!r}")
+                raise ValueError(f"the id {number!r} stands for both {str(other)!r} and {name!r}")
     return records
 
 

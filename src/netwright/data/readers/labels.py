@@ -92,6 +92,7 @@ def _read(file: Path, tree: Tree) -> Annotations:
             result.notes.append(Note("unlabelled", str(file), f"line {line} lacks its image or its label; skipped"))
             continue
         label = re.sub(r"^(\d+)[.,]0$", r"\1", class_name(labels[0]))  # as pandas writes a column with gaps
+        label = re.sub(r"^'(?=\s*[=+@-])", "", label)  # which keeps a spreadsheet from running it
         result.records.append(Record(Path(row["path"]), file, split, label=label, group=row.get("group") or None))
     return result
 

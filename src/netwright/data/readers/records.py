@@ -36,6 +36,7 @@ class Record:
     group: str | None = None
     label: str | None = None  # of the whole image
     array: Any = None  # its pixels, if it is not a file
+    number: int | str | None = None  # its id in a COCO file
 
 
 class Reason(NamedTuple):

@@ -11,11 +11,17 @@ from torch.nn import functional
 from netwright.core.architecture import Architecture
 from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
+from netwright.nets.inputs import prepare
+from netwright.nets.layers import averaged
 from netwright.nets.network import Inputs, Network
+from netwright.runtime.familiarity import FAMILIARITY, Familiarity, texture
+from netwright.runtime.image_level import Classification
 from netwright.runtime.session import Infer
-from netwright.tasks.assessment import Assessment, Case, chosen, resampled_mean
+from netwright.tasks.assessment import FEW, Assessment, resampled_mean
 from netwright.tasks.base import Labeller
-from netwright.tasks.image_level import ImageLevelGraph, ImageLevelTask, ImageLevelValidator
+from netwright.tasks.calibration import fit_temperature
+from netwright.tasks.classify.metrics import analyse
+from netwright.tasks.image_level import ImageLevelTask, ImageLevelValidator
 from netwright.tasks.mirroring import Response, lucky
 
 _SMOOTHING = 0.05
@@ -28,20 +34,39 @@ class ClassificationTask(ImageLevelTask):
 
     @staticmethod
     def build_graph(network: Network, classes: int, thresholds: object = None) -> nn.Module:
-        return ImageLevelGraph(network, lambda logits: logits.softmax(1)).eval()
+        return ClassifierGraph(network).eval()
 
     def validator(self, samples: Sequence[Sample]) -> ClassificationValidator:
         return ClassificationValidator(self, samples)
 
 
+class ClassifierGraph(nn.Module):
+    """[N, H, W, 3] to each class's probability, and the features that those come from."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        maps = self.network.features(prepare(images, self.network.architecture))
+        return self.network.head(maps)[0].softmax(1), averaged(maps).mean((2, 3))
+
+
 class ClassificationValidator(ImageLevelValidator):
     def assess(self, infer: Infer, architecture: Architecture, choice: None) -> Assessment:
-        outputs, cases = self.outputs(infer, architecture), []
-        right, own = outputs.argmax(1) == self.labels, outputs[np.arange(len(outputs)), self.labels]
-        for worst, i in chosen(1 - own):
-            answer = f"{self.task.dataset.classes[outputs[i].argmax()]} {outputs[i].max():.2f}"
-            cases.append(Case(worst, self.samples[i], answer, "right" if right[i] else "wrong"))
-        return Assessment(float(right.mean()), None, resampled_mean(right), self._recalls(self.labels, right), cases)
+        frames = (each[None] for each in self.frames(self.samples, architecture))
+        rows = [(*(output[0].copy() for output in infer(frame)), texture(frame[0])) for frame in frames]
+        scores, features, textures = map(np.stack, zip(*rows, strict=True))
+        calibration, classes = fit_temperature(scores, self.labels), self.task.dataset.classes
+        answers = [Classification(each, classes, classes, int(each.argmax())) for each in calibration.of_shares(scores)]
+        figures, cases = analyse(self.samples, classes, answers, FEW)
+        del figures["unknown"], figures["known_accuracy"]  # these very images define what is known
+        right, files = (
+            scores.argmax(1) == self.labels,
+            {FAMILIARITY: Familiarity.of(features, scores, textures).to_bytes()},
+        )
+        recalls = figures["class_recall"]
+        return Assessment(float(right.mean()), None, resampled_mean(right), recalls, cases, figures, calibration, files)
 
     def labeller(self, network: Network) -> tuple[float, Labeller]:
         @torch.no_grad()

@@ -9,9 +9,9 @@ import hotcoco
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from netwright.data.dataset import Dataset, Role, Sample
+from netwright.core.boxes import areas
+from netwright.data.dataset import Role, Sample
 from netwright.runtime.detections import Detections
-from netwright.runtime.model import Model
 
 _ANY_AREA = 1e10
 _MOST_PAIRS = 5_000_000
@@ -42,14 +42,22 @@ class Truth:
 
     def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cap: int) -> None:
         self.samples, self.classes, self.cap = samples, classes, cap
-        labels = np.concatenate([sample.labels[sample.roles == Role.OBJECT] for sample in samples])
-        self.objects = np.bincount(labels, minlength=len(classes))
+        counted = np.concatenate([sample.roles for sample in samples]) == Role.OBJECT
+        self._labels = np.concatenate([sample.labels for sample in samples])[counted]
+        self._areas = areas(np.concatenate([sample.boxes for sample in samples])[counted])
+        self.objects = self.within((0, _ANY_AREA))
         # Matching holds every overlap of the images that it is given, so crowded ones go a few at a time.
         parts = np.cumsum([len(sample.labels) * cap for sample in samples]) // _MOST_PAIRS
         self._parts = [np.flatnonzero(parts == part).tolist() for part in np.unique(parts)]
         self._indices = [self._index(images) for images in self._parts]
 
-    def score(self, predictions: Sequence[Detections]) -> Scores:
+    def within(self, area: tuple[float, float]) -> NDArray[np.int64]:
+        """Each class's objects in a range of areas."""
+        return np.bincount(
+            self._labels[(self._areas >= area[0]) & (self._areas <= area[1])], minlength=len(self.classes)
+        )
+
+    def score(self, predictions: Sequence[Detections], area: tuple[float, float] = (0, _ANY_AREA)) -> Scores:
         """Classes are matched by name. Predictions of a class that these labels lack take no part in AP."""
         known = {name: label for label, name in enumerate(self.classes)}
         labels = np.array([known.get(name, -1) for name in predictions[0].classes])
@@ -59,8 +67,8 @@ class Truth:
                 np.column_stack([np.full(len(found), i), _xywh(found.boxes), found.scores, labels[found.indices]])
                 for i, found in ((i, predictions[i]) for i in images)
             ])  # fmt: skip
-            matches += self._match(index, rows[rows[:, 6] >= 0])
-        return Scores(self, predictions, Matches(*map(np.concatenate, zip(*matches, strict=True))))
+            matches += self._match(index, rows[rows[:, 6] >= 0], area)
+        return Scores(self, predictions, Matches(*map(np.concatenate, zip(*matches, strict=True))), self.within(area))
 
     def _index(self, images: list[int]) -> Any:
         samples = {i: self.samples[i] for i in images}
@@ -77,10 +85,10 @@ class Truth:
             "annotations": [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)],
         })  # fmt: skip
 
-    def _match(self, index: Any, rows: NDArray[np.float64]) -> Iterator[Matches]:
+    def _match(self, index: Any, rows: NDArray[np.float64], area: tuple[float, float]) -> Iterator[Matches]:
         evaluation = hotcoco.COCOeval(index, index.load_res(rows), "bbox")
         evaluation.params.max_dets = [self.cap]
-        evaluation.params.area_rng, evaluation.params.area_rng_lbl = [[0, _ANY_AREA]], ["all"]
+        evaluation.params.area_rng, evaluation.params.area_rng_lbl = [list(area)], ["all"]
         evaluation.evaluate()
         for image in evaluation.eval_imgs:
             if image and (count := len(image["dtScores"])):
@@ -90,9 +98,11 @@ class Truth:
 
 
 class Scores:
-    def __init__(self, truth: Truth, predictions: Sequence[Detections], matches: Matches) -> None:
-        self._truth, self.predictions, self._matches = truth, predictions, matches
-        self._present = np.flatnonzero(truth.objects)
+    def __init__(
+        self, truth: Truth, predictions: Sequence[Detections], matches: Matches, objects: NDArray[np.int64]
+    ) -> None:
+        self.truth, self.predictions, self.matches, self._objects = truth, predictions, matches, objects
+        self._present = np.flatnonzero(objects)
         curves = np.array([self._curve(label) for label in self._present.tolist()] or np.zeros((1, 2, 10)))
         self._precision, self._recall = curves.transpose(1, 2, 0)  # [IoU threshold, class]
 
@@ -103,29 +113,35 @@ class Scores:
     @cached_property
     def best_threshold(self) -> float:
         """The threshold that counts best, among those with nearly the highest F1 at IoU 0.5."""
-        scores, *_, hits, ignored = self._matches
+        scores, *_, hits, ignored = self.matches
         kept = [(scores >= threshold) & ~ignored[:, 0] for threshold in _THRESHOLDS]
-        f1 = np.array([2 * hits[rows, 0].sum() / (rows.sum() + self._truth.objects.sum() or 1) for rows in kept])
+        f1 = np.array([2 * hits[rows, 0].sum() / (rows.sum() + self.truth.objects.sum() or 1) for rows in kept])
         return self.counting_threshold(f1 >= _GOOD_F1 * f1.max())
 
+    @property
+    def curves(self) -> dict[str, list[float]]:
+        """Each class's precision at the recalls 0, 0.05, ... 1, at IoU 0.5."""
+        hits, ignored, curves = self.matches.hits[:, 0], self.matches.ignored[:, 0], {}
+        for label in self._present.tolist():
+            rows = self._ranked(label)
+            curve = precision_curve(hits[rows], ~ignored[rows], self._objects[label])
+            curves[self.truth.classes[label]] = curve[::5].round(3).tolist()
+        return curves
+
     def _curve(self, label: int) -> tuple[list[float], NDArray[np.float64]]:
-        """A class's average precision over 101 recalls, and its recall at 300 detections, at each IoU threshold."""
-        matches, objects = self._matches, self._truth.objects[label]
-        rows = self._ranked(label)
-        found, tried = matches.hits[rows].T.cumsum(1), (~matches.ignored[rows].T).cumsum(1)
-        precision = np.pad(found / np.maximum(tried, 1), ((0, 0), (0, 1)))
-        envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-        points = (np.searchsorted(each / objects, np.linspace(0, 1, 101)) for each in found)
+        """A class's average precision, and its recall at 300 detections, at each IoU threshold."""
+        matches, objects, rows = self.matches, self._objects[label], self._ranked(label)
+        ranked = zip(matches.hits[rows].T, ~matches.ignored[rows].T, strict=True)
         recall = matches.hits[rows[matches.places[rows] < _RECALL_CAP]].sum(0) / objects
-        return [curve[at].mean() for curve, at in zip(envelope, points, strict=True)], recall
+        return [precision_curve(hits, counted, objects).mean() for hits, counted in ranked], recall
 
     def _ranked(self, label: int) -> NDArray[np.int64]:
-        rows = np.flatnonzero(self._matches.labels == label)
-        return rows[np.argsort(-self._matches.scores[rows], kind="stable")]
+        rows = np.flatnonzero(self.matches.labels == label)
+        return rows[np.argsort(-self.matches.scores[rows], kind="stable")]
 
     def resampled_ap(self, weights: NDArray[np.float32]) -> NDArray[np.float64]:
         """The AP for each row of `weights`, which says how many times each image counts."""
-        samples, matches = self._truth.samples, self._matches
+        samples, matches = self.truth.samples, self.matches
         labels = np.concatenate([each.labels[each.roles == Role.OBJECT] for each in samples])
         owners = np.repeat(np.arange(len(samples)), [each.objects for each in samples])
         total, classes = np.zeros((2, len(weights)))
@@ -136,13 +152,6 @@ class Scores:
                 total[some] += _weighted_ap(weights[some][:, images], hits, ignored, objects[some])
             classes += objects > 0
         return total / np.maximum(classes, 1)
-
-    def mistakes(self, min_score: float) -> NDArray[np.int64]:
-        """[images, 2]: missed objects and false detections, at IoU 0.5."""
-        scores, images, *_, hits, ignored = self._matches
-        kept, objects = (scores >= min_score) & ~ignored[:, 0], [each.objects for each in self._truth.samples]
-        right, wrong = (np.bincount(images[kept & rows], minlength=len(objects)) for rows in (hits[:, 0], ~hits[:, 0]))
-        return np.column_stack([objects - right, wrong])
 
     def counting_threshold(self, allowed: NDArray[np.bool_] | bool = True) -> float:
         """The one with the least count error, averaged with its neighbours'; the middle one if several are as good."""
@@ -166,15 +175,15 @@ class Scores:
             "ar300": float(self._recall.mean()),
             "count_mae": self.count_mae(min_score),
             "count_rmse": float(np.sqrt((self._count_errors([min_score]) ** 2).mean())),
-            "class_ap": {self._truth.classes[label]: ap for label, ap in by_class},
+            "class_ap": {self.truth.classes[label]: ap for label, ap in by_class},
             "min_score": min_score,
-            "max_detections": self._truth.cap,
+            "max_detections": self.truth.cap,
         }
 
     def _count_errors(self, thresholds: ArrayLike) -> NDArray[np.int64]:
         """[images, thresholds]."""
         levels = np.asarray(thresholds, np.float32)[:, None]
-        pairs = zip(self.predictions, self._truth.samples, strict=True)
+        pairs = zip(self.predictions, self.truth.samples, strict=True)
         return np.array([(found.scores >= levels).sum(1) - sample.objects for found, sample in pairs])
 
 
@@ -203,6 +212,13 @@ class Objective:
         return fitness if self.metric == "ap" else (1 / fitness - 1) * self.mean_count
 
 
+def precision_curve(hits: NDArray[np.bool_], counted: NDArray[np.bool_], objects: int) -> NDArray[np.float64]:
+    """Of ranked detections: the best precision from each of 101 recalls on."""
+    found = hits.cumsum()
+    precision = np.append(found / np.maximum(counted.cumsum(), 1), 0)
+    return np.maximum.accumulate(precision[::-1])[::-1][np.searchsorted(found / objects, np.linspace(0, 1, 101))]
+
+
 def _weighted_ap(
     weights: NDArray[np.float32], hits: NDArray[np.bool_], ignored: NDArray[np.bool_], objects: NDArray[Any]
 ) -> NDArray[np.float64]:
@@ -221,10 +237,3 @@ def _weighted_ap(
 def _xywh(boxes: NDArray[np.float32]) -> NDArray[np.float64]:
     corners = boxes.astype(np.float64)
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
-
-
-def evaluate(model: Model, dataset: Dataset, split: str) -> dict[str, Any]:
-    samples = dataset.split(split)
-    cap = max(model.card.thresholds.max_detections if model.card.thresholds else 0, detection_cap(samples))
-    predictions = model.predict([sample.path for sample in samples], min_score=0)
-    return Truth(samples, dataset.classes, cap).score(predictions).summary(model.min_score)

@@ -21,8 +21,10 @@ from netwright.runtime.detections import Detections
 from netwright.runtime.seams import join
 from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout
-from netwright.tasks.assessment import Assessment, Case, chosen, resampling
+from netwright.tasks.assessment import FEW, Assessment, resampling
 from netwright.tasks.base import Labeller, Validator, batch_size
+from netwright.tasks.calibration import fit_logistic
+from netwright.tasks.detect.analysis import LEAST_CALIBRATED, analyse, cases, matched, operating_figures
 from netwright.tasks.detect.graph import Suppression, detector_graph
 from netwright.tasks.detect.metrics import Objective, Scores, Truth
 from netwright.tasks.mirroring import Response
@@ -34,6 +36,7 @@ SUPPRESSIONS = (
     Suppression("em-merger", 0.4, floor=0.1),
 )
 _NOISE, _MERGER_MARGIN = 0.002, 0.005  # the gains for which to leave the first choice, and to pay for the merger's time
+_RIVALS = 0.7  # the overlap from which boxes of two classes are taken for one object
 _MOST_OBJECTS = 500  # of an image, for judging flips
 _DOUBTFUL = 0.5  # times the threshold: from here up to it, a box is neither an object to learn from nor background
 _Rows = Sequence[NDArray[Any]]
@@ -69,23 +72,35 @@ class DetectionValidator(Validator):
         return list(dict.fromkeys([ranked[0], next((each for each in ranked if each.method == "nms"), ranked[0])]))
 
     def assess(self, infer: Infer, architecture: Architecture, choice: Suppression) -> Assessment:
-        scores, samples = self.scores(infer, architecture), self._truth.samples
-        least = max(self._objective.threshold(scores), choice.floor)
+        raw, truth = self.scores(infer, architecture), self._truth
+        least, (claimed, *_, hits, ignored) = max(self._objective.threshold(raw), choice.floor), raw.matches
+        likely = (claimed >= LEAST_CALIBRATED) & ~ignored[:, 0]
+        calibration = fit_logistic(claimed[likely], hits[likely, 0])
+        predictions = [replace(each, scores=calibration.of_odds(each.scores)) for each in raw.predictions]
+        min_score = float(calibration.of_odds(least))
+        sure = [each.above(min_score) for each in predictions]
+        across = self._across_classes(sure)
         thresholds = Thresholds(
             min_score=least,
             graph_score=choice.floor,
             nms_iou=choice.overlap,
-            max_detections=self._truth.cap,
+            max_detections=truth.cap,
             suppression=choice.method,
+            across_classes=across,
         )
-        mistakes = scores.mistakes(least)
-        cases = [
-            Case(worst, samples[i], scores.predictions[i].above(least), "{} missed, {} false".format(*mistakes[i]))
-            for worst, i in chosen(mistakes.sum(1))
-        ]
-        fitness = self._objective.fitness(scores, choice.floor)
-        resamples = self._objective.resampled(scores, least, resampling(len(samples)))
-        return Assessment(fitness, thresholds, resamples, scores.summary(least)["class_ap"], cases)
+        scores = Scores(truth, predictions, raw.matches, truth.objects)
+        figures, images = analyse(scores, [each.without_rivals(across) for each in sure], min_score)
+        resamples = self._objective.resampled(raw, least, resampling(len(images)))
+        fitness, shown = self._objective.fitness(raw, choice.floor), cases(images, truth.classes, FEW)
+        return Assessment(fitness, thresholds, resamples, figures["class_ap"], shown, figures, calibration)
+
+    def _across_classes(self, sure: list[Detections]) -> float | None:
+        """Whether F1 gains if an object gets one class. Counting was scored without that."""
+        fewer, truth = [each.without_rivals(_RIVALS) for each in sure], self._truth
+        if self._objective.metric != "ap" or sum(map(len, fewer)) == sum(map(len, sure)):
+            return None
+        before, after = (operating_figures(matched(truth, each), truth.classes)["f1"] for each in (sure, fewer))
+        return _RIVALS if after > before else None
 
     def labeller(self, network: Network) -> tuple[float, Labeller]:
         (scores,) = self.compare(network, self._options[:1])

@@ -12,25 +12,28 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from netwright.core.architecture import Architecture
-from netwright.core.images import Pixels, Size
+from netwright.core.images import VOID, Pixels, Size
 from netwright.data.augment import NO_FLIPS, Augmenter, Flips
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.data.statistics import RARE_SHARE
 from netwright.data.unlabelled import PredictedMask
 from netwright.nets.network import Inputs, Network, normalise
-from netwright.runtime.segmentation import Segmentation, join_masks
+from netwright.runtime.card import Calibration
+from netwright.runtime.segmentation import Logits, Segmentation, at_size, join_masks
 from netwright.runtime.session import Infer
 from netwright.runtime.tiles import Layout, Tile
 from netwright.tasks.assessment import Assessment, Case, chosen, resampling
 from netwright.tasks.base import Labeller, Task, Validator, balancing_weights, batch_size, in_torch
+from netwright.tasks.calibration import fit_temperature
 from netwright.tasks.mirroring import Response
 from netwright.tasks.segment.loss import segment_losses
-from netwright.tasks.segment.metrics import Confusion
+from netwright.tasks.segment.metrics import Confusion, Findings, remark
 from netwright.tasks.segment.rarity import RareClasses, best_shift, holders
 from netwright.tasks.viewing import view
 
 _CROP_SHARE, _CROP_MARGIN = 0.375, 32  # a crop's least share of the image's side, and what context adds to the usual
+_CALIBRATED_IMAGES, _CALIBRATED_PIXELS = 8, 1500  # the second in each
 _LABEL_STRIDE = 2  # the loss looks at one point in this many pixels each way
 
 
@@ -75,19 +78,19 @@ class SegmentationTask(Task):
 
 
 class SegmenterGraph(nn.Module):
-    """[N, H, W, 3] to the class of each pixel."""
+    """[N, H, W, 3] to the class of each pixel, and the coarser logits that it comes from."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, images: Tensor) -> tuple[Tensor]:
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         (logits,) = self.network(normalise(images))
         (width, height), head = self.network.architecture.size, self.network.architecture.head
         assert head.kind == "mask"
-        logits = functional.interpolate(logits, (height // head.grain, width // head.grain), mode="bilinear")
-        mask = logits.argmax(1, keepdim=True).to(torch.uint8)
-        return ((mask if head.grain == 1 else functional.interpolate(mask, (height, width)))[:, 0],)
+        fine = functional.interpolate(logits, (height // head.grain, width // head.grain), mode="bilinear")
+        mask = fine.argmax(1, keepdim=True).to(torch.uint8)
+        return (mask if head.grain == 1 else functional.interpolate(mask, (height, width)))[:, 0], logits
 
 
 class SegmentationValidator(Validator):
@@ -130,21 +133,36 @@ class SegmentationValidator(Validator):
 
     def respond(self, network: Network, mirror: Flips) -> Response:
         confusion = self._confusion(
-            in_torch(SegmenterGraph(network)), network.architecture, batch_size(network), mirror
+            in_torch(SegmenterGraph(network)),
+            network.architecture,
+            batch_size(network),
+            mirror,
+            Confusion(self._classes, self._classes),
         )
         labels, shares = confusion.regions()
         return Response(confusion.summary()["miou"], 1 / len(np.unique(labels)), labels, shares)
 
     def assess(self, infer: Infer, architecture: Architecture, choice: None) -> Assessment:
-        confusion, cases = self._confusion(infer, architecture, 1, NO_FLIPS), []
-        errors, summary = confusion.errors(), confusion.summary()
+        findings, cases = self._confusion(infer, architecture, 1, NO_FLIPS, Findings(self._classes, self._classes)), []
+        errors, figures = findings.errors(), findings.figures()
         for worst, i in chosen(errors):
             (mask,) = self._masks([self._samples[i]], infer, architecture, 1, NO_FLIPS)
             found = Segmentation(mask, self._classes, self._classes)
-            cases.append(Case(worst, self._samples[i], found, f"{errors[i]:.1%} of pixels wrong"))
-        return Assessment(
-            summary["miou"], None, confusion.resampled(resampling(len(errors))), summary["class_iou"], cases
-        )
+            cases.append(Case(worst, self._samples[i], found, remark(errors[i])))
+        resamples, calibration = findings.resampled(resampling(len(errors))), self._calibration(infer, architecture)
+        return Assessment(figures["miou"], None, resamples, figures["class_iou"], cases, figures, calibration)
+
+    def _calibration(self, infer: Infer, architecture: Architecture) -> Calibration:
+        """On pixels spread evenly over a few images."""
+        some, rows, labels = self._samples[: 1 if architecture.tiling else _CALIBRATED_IMAGES], [], []
+        views = view(some, self._cache, architecture, infer, 1, NO_FLIPS)
+        for truth, (layout, tiles) in zip(self._cache.masks(some), views, strict=True):
+            found = Logits(layout, [logits[place] for (_, logits), place in tiles]).probabilities()
+            truth = at_size(truth, layout.working).ravel()
+            places = np.flatnonzero(truth != VOID)[:: 1 + len(truth) // _CALIBRATED_PIXELS]
+            rows.append(found.reshape(len(found), -1)[:, places].T)
+            labels.append(truth[places])
+        return fit_temperature(np.concatenate(rows), np.concatenate(labels))
 
     def labeller(self, network: Network) -> tuple[float, Labeller]:
         infer, batch = in_torch(SegmenterGraph(network)), batch_size(network)
@@ -160,10 +178,11 @@ class SegmentationValidator(Validator):
         return self.score(network), label
 
     def assemble(self, layout: Layout, outputs: Sequence[Sequence[NDArray[Any]]]) -> Pixels:
-        return join_masks(layout, [masks[0] for (masks,) in outputs])
+        return join_masks(layout, [masks[0] for masks, _ in outputs])
 
-    def _confusion(self, infer: Infer, architecture: Architecture, batch: int, flips: Flips) -> Confusion:
-        confusion = Confusion(self._classes, self._classes)
+    def _confusion[Kind: Confusion](
+        self, infer: Infer, architecture: Architecture, batch: int, flips: Flips, confusion: Kind
+    ) -> Kind:
         masks = self._masks(self._samples, infer, architecture, batch, flips)
         for sample, mask in zip(self._samples, masks, strict=True):
             confusion.add(self._cache.masks([sample])[0], mask)
@@ -173,4 +192,4 @@ class SegmentationValidator(Validator):
         self, samples: Sequence[Sample], infer: Infer, architecture: Architecture, batch: int, flips: Flips
     ) -> Iterator[Pixels]:
         for layout, tiles in view(samples, self._cache, architecture, infer, batch, flips):
-            yield flips.mirror(join_masks(layout, [masks[place] for (masks,), place in tiles]))
+            yield flips.mirror(join_masks(layout, [masks[place] for (masks, _), place in tiles]))

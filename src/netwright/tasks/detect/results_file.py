@@ -1,0 +1,61 @@
+"""Scores another model's detections, from a COCO results file."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netwright.core.errors import InputError
+from netwright.data.dataset import Dataset, Sample
+from netwright.data.readers.coco import identity
+from netwright.data.readers.documents import naming, read_json
+from netwright.runtime.detections import Detections
+from netwright.tasks.assessment import MANY
+from netwright.tasks.detect.analysis import analyse, cases
+from netwright.tasks.detect.metrics import Truth, detection_cap
+
+
+def evaluate(file: Path, dataset: Dataset, split: str) -> dict[str, Any]:
+    """A file states no threshold, so it gets the one that serves it best on these very images."""
+    samples = dataset.split(split)
+    predictions = _predictions(file, dataset, samples, split)
+    scores = Truth(samples, dataset.classes, detection_cap(samples)).score(predictions)
+    least = scores.best_threshold
+    figures, images = analyse(scores, [each.above(least) for each in predictions], least)
+    return figures | {"cases": cases(images, dataset.classes, MANY)}
+
+
+def _predictions(file: Path, dataset: Dataset, samples: Sequence[Sample], split: str) -> list[Detections]:
+    """An image goes by its id in a COCO file, or else by its file's stem. Rows for other splits are passed over."""
+    entries, rows = read_json(file), defaultdict[int | str | None, list[Any]](list)
+    if not isinstance(entries, list):
+        raise InputError(f"{file} should be COCO results: a list of image_id, category_id, bbox and score.")
+    labels = {identity(each): label for label, each in enumerate(dataset.class_ids)}
+    for number, entry in enumerate(entries):
+        with naming(f"{file}, result {number}"):
+            (x, y, width, height), category = map(float, entry["bbox"]), identity(entry["category_id"])
+            if category not in labels:
+                known = ", ".join(f"{key} {dataset.classes[label]}" for key, label in list(labels.items())[:10])
+                raise ValueError(f"the category {category!r} is not the data's, which are {known}")
+            row = x, y, x + width, y + height, float(entry["score"]), labels[category]
+            if not np.isfinite(row).all() or not 0 <= row[4] <= 1:
+                raise ValueError("it should have a box of four numbers, and a score from 0 to 1")
+            rows[identity(entry["image_id"])].append(row)
+    everything = dataset.split("all")
+    by_id = all(each.number is not None for each in samples) and rows.keys() <= {each.number for each in everything}
+
+    def key(sample: Sample) -> int | str | None:
+        return sample.number if by_id else identity(sample.path.stem)
+
+    keys = list(map(key, samples))
+    if len(set(keys)) < len(keys):
+        raise InputError(f"Several images of {dataset.path} have one id or stem, so {file} cannot tell them apart.")
+    if (strange := rows.keys() - set(map(key, everything))) or (rows and rows.keys().isdisjoint(keys)):
+        example = next(iter(strange or rows))
+        raise InputError(
+            f"{file} has the image {example!r}, which the {split} split of {dataset.path} lacks. See --split."
+        )
+    tables = (np.array(sorted(rows[each], key=lambda row: -row[4]), np.float32).reshape(-1, 6) for each in keys)
+    return [Detections(t[:, :4], t[:, 4], t[:, 5].astype(np.int64), dataset.classes, dataset.class_ids) for t in tables]
