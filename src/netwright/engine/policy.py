@@ -46,6 +46,7 @@ class SearchPolicy(Value):
         """`step_budget` is the number of small training steps that the budget pays for on this machine."""
         more, hurried = doublings(step_budget), int(step_budget < 2000)
         return cls(
+            overhead_share=0.07,
             families=1 + min(more // 2, 2),
             survivors=5 + min(more, 6) - hurried,
             newcomers=3 + min(2 * more, 13) - hurried,

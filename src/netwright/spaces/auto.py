@@ -16,6 +16,7 @@ from netwright.spaces.sizing import GRAIN, Sizer, frame
 
 _FAMILIES = ("mobilenetv4", "mobilenetv2", "resnet18", "resnet50")
 _LEAN_FAMILY = "mobilenetv3"  # its first stages are narrow, so it can afford many pixels
+_ACCURATE_FAMILY, _STEPS_FOR_ACCURACY = "mobilenetv3-large", 7000  # it learns more, given so many steps
 _STEPS_FOR_A_BLOCK = 800  # a seed keeps a block at stride 16 for each so many steps that the budget pays for
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _CONTEXTS = _HEAD_DEPTHS = range(4)
@@ -47,11 +48,14 @@ class AutoSpace(Editing):
     """`step_budget` is the number of small training steps that the budget pays for."""
 
     stages: tuple[str, ...] = ("structure", "modules")
+    _accurate_from: float = _STEPS_FOR_ACCURACY
     _enlargement = 1.0  # of the images, at most, in the seed architecture
 
     def __init__(self, statistics: Statistics, step_budget: float, *, tiles: bool | None = None) -> None:
         self._statistics = statistics
         self._scale, self.sources = budget_scale(step_budget), [*affordable_families(step_budget), _LEAN_FAMILY]
+        if step_budget >= self._accurate_from:
+            self.sources.append(_ACCURATE_FAMILY)
         self._blocks = round(step_budget / _STEPS_FOR_A_BLOCK)
         side = self._enlargement * statistics.image_side
         self._most_side: float = max(frame(min(max(1.5 * side, 96), 768 * self._scale, 2048), 1))
@@ -64,13 +68,21 @@ class AutoSpace(Editing):
         self.max_side = self.sizer.most_side(self._most_side)
 
     def seeds(self) -> list[Architecture]:
-        """A seed architecture for each family, and two for the fast end. There, pixels are worth more than layers."""
+        """A seed architecture for each family, and two for the fast end. There, pixels are worth more than layers.
+        The accurate family leads where it takes part, and then the usual seed serves the fast end."""
         first = self._seed_architecture()
-        guesses = [_with_family(first, family, self._blocks) for family in self.sources[:-1]]
+        guesses = [_with_family(first, family, self._blocks) for family in self.sources if family in _FAMILIES]
         neck = first.neck.replace(width=beside(first.neck.width, WIDTHS)[0], context=max(1, first.neck.context))
         slim = self._resized(_with_family(first, self.sources[0], min(1, self._blocks // 3)), 0.75)
         lean = self._resized(_with_family(first, _LEAN_FAMILY, 0), 0.9)
-        return [*guesses, slim.replace(neck=neck), lean.replace(neck=neck)]
+        if _ACCURATE_FAMILY not in self.sources:
+            return [*guesses, slim.replace(neck=neck), lean.replace(neck=neck)]
+        leader = _with_family(first, _ACCURATE_FAMILY, self._blocks)
+        if leader.neck.levels[0] == 16:  # where a larger neck costs little
+            wider = max(beside(leader.neck.width, WIDTHS))
+            leader = leader.replace(neck=leader.neck.replace(width=wider, context=leader.neck.context + 1))
+        others = [each for each in guesses if each.backbone.family != "mobilenetv2"]  # which is as slow as the leader
+        return [leader, *others, slim.replace(neck=neck)]
 
     def _seed_architecture(self) -> Own:
         small, large, longest = (

@@ -1,5 +1,6 @@
 """The `auto` space for segmentation: the same backbones and pyramid, with one output level."""
 
+import math
 from typing import cast
 
 from netwright.core.architecture import Architecture
@@ -11,6 +12,7 @@ from netwright.spaces.edits import beside, cut_backbone
 class AutoSegmentSpace(AutoSpace):
     """Sizes in the statistics are those of regions' thickness."""
 
+    _accurate_from = math.inf
     _enlargement = 1.45  # pretrained features at stride 8 of an enlarged image beat those at stride 4 of the original
 
     def _seed_architecture(self) -> Own:

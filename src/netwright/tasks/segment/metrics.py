@@ -76,8 +76,13 @@ class Findings(Confusion):
     def add(self, labels: Pixels, predictions: Pixels) -> None:
         super().add(labels, predictions)
         step = math.ceil(math.sqrt(labels.size / _MOST_PIXELS))
-        truth = np.ascontiguousarray(labels[::step, ::step])
-        answers = np.where(truth == VOID, truth, self._as_labelled[predictions[::step, ::step]])
+        truth = labels[::step, ::step]
+        answers = np.where(truth == VOID, truth, self._as_labelled.take(predictions[::step, ::step]))
+        # Repeated rows and columns add nothing to how regions connect, and most masks have many.
+        pairs = truth.astype(np.uint16) << 8 | answers
+        pairs = pairs[np.append(True, (pairs[1:] != pairs[:-1]).any(1))]
+        pairs = pairs.compress(np.append(True, (pairs[:, 1:] != pairs[:, :-1]).any(0)), 1)
+        truth, answers = (pairs >> 8).astype(np.uint8), pairs.astype(np.uint8)
         for tally, mask in zip(self._touched, (truth, answers), strict=True):
             numbers, classes = connected(mask)
             met = np.zeros(len(classes), bool)
