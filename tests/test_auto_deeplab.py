@@ -235,7 +235,7 @@ def test_sampled_networks_and_named_paths_run_at_odd_sizes_and_export(seed):
     assert all(each.grad.isfinite().all() for each in network.neck.parameters())
     graph = SegmenterGraph(network).eval()
     export = export_onnx if seed in (2, 3) else trace_onnx  # which is much quicker
-    (masks,) = open_session(export(graph, (81, 50), ["mask"]), 1).run(None, {"images": images.numpy()})
+    masks, _ = open_session(export(graph, (81, 50), ["mask", "logits"]), 1).run(None, {"images": images.numpy()})
     assert (graph(images)[0].numpy() == masks).mean() > 0.999
 
 

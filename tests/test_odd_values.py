@@ -73,6 +73,17 @@ def test_a_class_table_may_count_from_one(tmp_path, table):
     assert [names[row, 0] for row in (0, 2, 6)] == ["sky", "road", "car"]
 
 
+def test_a_declared_no_data_value_does_not_set_the_range(tmp_path):
+    for i in range(5):
+        pixels = np.random.default_rng(i).random((48, 64), np.float32)
+        pixels[-9:, -9:] = -9999
+        save(tmp_path / f"masks/{i}.png", (pixels > 0.5).astype(np.uint8))
+        Image.fromarray(pixels).save(tmp_path / f"{i}.tif", tiffinfo={42113: "-9999"})
+    dataset = read_dataset(tmp_path)
+    assert tuple(dataset.pixel_range) == (0, 1)
+    assert np.asarray(dataset.split("train")[0].read(dataset.pixel_range)).std() > 60
+
+
 def test_an_animation_among_the_photos_is_skipped(tmp_path):
     for i, pixels in enumerate(np.random.default_rng(0).integers(256, size=(12, 8, 8), dtype=np.uint8)):
         save(tmp_path / "ab"[i % 2] / f"{i}.png", pixels)

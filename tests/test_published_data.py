@@ -33,6 +33,7 @@ from writers import (
 import netwright
 from netwright import InputError
 from netwright.core.images import read_image
+from netwright.data import probing
 from netwright.data.reading import read_dataset
 from netwright.runtime import lettering
 
@@ -85,6 +86,7 @@ def test_a_file_for_the_whole_set_may_repeat_those_of_the_splits(tmp_path):
     write_coco(tmp_path, data := random_set())
     shutil.copy(tmp_path / "annotations/instances_val.json", whole := tmp_path / "annotations/instances_all.json")
     assert contents(tmp_path) == expected(data)
+    save(tmp_path / "results.json", '[{"image_id": 0, "category_id": 1, "bbox": [1, 1, 5, 5], "score": 0.5}]')
     assert notes(tmp_path, "repeated")[0].file == str(whole)
     edit_json(whole, lambda document: document["annotations"].pop())
     with pytest.raises(InputError, match=r"both hold annotations of va3\.png, and they differ"):
@@ -159,6 +161,19 @@ def test_heic_photos_are_read_upright_and_stubs_are_counted(tmp_path):
         (tmp_path / f"apple/{i}.HEIC").write_bytes(HEIC.read_bytes()[:60])
     with pytest.raises(InputError, match=r"5 of the 12 .* unreadable.*HEIC"):
         read_dataset(tmp_path)
+
+
+def test_many_jpegs_read_as_a_few_do(tmp_path, monkeypatch):
+    photos(tmp_path, *(f"{name}/{i}.jpg" for name in "ab" for i in range(6)))
+    Image.new("RGB", (20, 30)).save(tmp_path / "a/1.jpg")
+    (tmp_path / "a/2.jpg").write_bytes((tmp_path / "a/2.jpg").read_bytes()[:-500])
+    few, opened, probe = read_dataset(tmp_path), [], probing.probe
+    monkeypatch.setattr("netwright.data.skimming._MANY", 1)
+    monkeypatch.setattr(probing, "probe", lambda path, *rest: opened.append(path.name) or probe(path, *rest))
+    many = read_dataset(tmp_path)
+    assert opened == ["0.jpg", "1.jpg", "2.jpg"]
+    assert many.notes == few.notes and few.notes[0].kind == "truncated"
+    assert [(s.size, s.digest) for s in many.split("all")] == [(s.size, s.digest) for s in few.split("all")]
 
 
 def test_a_flat_validation_folder_is_labelled_from_its_list(tmp_path):

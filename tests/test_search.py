@@ -102,8 +102,10 @@ def test_predict_takes_paths_images_arrays_and_lists(run, shelves, tmp_path):
     assert expected.count > 3
     assert all(found.to_dict() == expected.to_dict() for found in model.predict(sources))
     # A good model may have nothing under its own threshold, so a copy gets one that is sure to cut.
-    stricter, cut = shutil.copytree(model.path, tmp_path / "stricter"), float(expected.scores[1])
-    edit_json(stricter / "model.json", lambda card: card["thresholds"].update(min_score=cut))
+    stricter = shutil.copytree(model.path, tmp_path / "stricter")
+    edit_json(stricter / "model.json", lambda card: card.update(calibration=None))
+    cut = float(netwright.load(stricter).predict(path).scores[1])
+    edit_json(stricter / "model.json", lambda card: card["thresholds"].update(min_score=cut, across_classes=None))
     assert netwright.load(stricter).predict(path).count == 2
     assert netwright.load(stricter).predict(path, min_score=0).count >= expected.count
     large = model.predict(image.resize((1000, 680), Image.Resampling.LANCZOS), min_score=0)

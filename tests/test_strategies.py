@@ -145,6 +145,6 @@ def test_the_data_and_the_budget_shape_the_space():
     assert stains.neck.levels[0] == 16
     brief, long = (AutoSpace(CELLS, step_budget).seeds() for step_budget in (500, 10**6))
     assert [each.backbone.family for each in brief] == ["mobilenetv4", "mobilenetv4", "mobilenetv3"]
-    assert len({each.backbone.family for each in long}) == 5
-    assert [guesses[0].backbone.depths[2] for guesses in (brief, long)] == [1, 5]
+    assert [each.backbone.family for each in long[:4]] == ["mobilenetv3-large", "mobilenetv4", "resnet18", "resnet50"]
+    assert [each.backbone.depths[2] for each in (brief[0], long[1])] == [1, 5]
     assert AutoSpace(CELLS, 10**6).seeds()[0].size > SEED.size

@@ -149,7 +149,7 @@ def test_the_default_has_a_teacher_only_where_the_budget_pays_for_it(shelves, tm
     dataset = read_dataset(shelves)
 
     def chosen(steps, data=dataset, **options):
-        request = RunRequest.of(shelves, tmp_path, options, budget=steps / 15)
+        request = RunRequest.of([shelves], tmp_path, options, budget=steps / 15)
         statistics, settings = Statistics.of(data.split("train")), (SearchPolicy(), Recipe())
         return choose_teacher(request, data, statistics, settings, (steps / 15, steps), gpu=False)
 

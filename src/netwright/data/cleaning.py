@@ -1,6 +1,7 @@
 """Checks a reader's records against the images, repairs what is harmless, and stops at what is not."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from netwright.data.dataset import Note, Role, Sample
 from netwright.data.probing import Probe, probe_all, probe_array
 from netwright.data.readers.records import Annotations, Record
 from netwright.data.similarity import look_alike
+from netwright.data.skimming import Skim
 
 LABEL_FRAMES = ("upright", "stored")
 _COMPARED = 40  # images that may be copies
@@ -32,11 +34,13 @@ def widespread(faulty: int, total: int) -> bool:
     return faulty > 0 and (faulty == total or (faulty > 2 and 4 * faulty > total))
 
 
-def clean(annotations: Annotations, label_frame: str | None, *, doubtful: bool = True) -> Cleaned:
+def clean(
+    annotations: Annotations, label_frame: str | None, skims: Mapping[str, Skim], *, doubtful: bool = True
+) -> Cleaned:
     """Data that is not `doubtful` is a model's own kind, whose boxes may overflow as they did in its training."""
     result = Cleaned(notes=list(annotations.notes))
     records = _merge(annotations.records, result.notes)
-    files = probe_all([record.image for record in records if record.array is None])
+    files = probe_all([record.image for record in records if record.array is None], skims)
     probes = [next(files) if record.array is None else probe_array(record.array) for record in records]
     _refuse_unreadable_splits(records, probes)
     labels = {name: i for i, name in enumerate(annotations.classes)}

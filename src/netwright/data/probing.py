@@ -2,8 +2,7 @@
 
 import hashlib
 import io
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,11 +13,10 @@ from PIL import Image
 
 from netwright.core.depth import as_floats, extremes
 from netwright.core.images import JPEG_END, Size, UnreadableImageError, deep_pixels, image_bytes, opened, orientation
+from netwright.data.skimming import SMALL, Skim, skim, whole_scan
 
 _LARGE_JPEG, _SCAN_START = 300_000, 64  # bytes
-_SMALL, _SHARED_HEADER = 100_000, 4096  # bytes
 _MOST_HEADERS = 2000
-_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any that may not stand within a scan
 
 
 class Probe(NamedTuple):
@@ -29,33 +27,44 @@ class Probe(NamedTuple):
     extremes: tuple[float, float] | None  # of images deeper than 8 bits
 
 
-def probe_all(paths: Sequence[Path]) -> Iterator[Probe | UnreadableImageError]:
+def probe_all(paths: Sequence[Path], skims: Mapping[str, Skim] = {}) -> Iterator[Probe | UnreadableImageError]:
     """Large files go to threads. On small ones, threads would only queue for Python's lock."""
-    headers = dict[bytes, Probe]()
+    headers = dict[str, Probe]()
+
+    def here(path: Path) -> Probe | UnreadableImageError:
+        return _recalled(skims.get(str(path), ("", "")), headers) or probe(path, headers)
+
     with ThreadPoolExecutor(4) as pool:
-        ahead = [_is_large(path) and pool.submit(probe, path, headers) for path in paths]
-        return iter([job.result() if job else probe(path, headers) for path, job in zip(paths, ahead, strict=True)])
+        ahead = [str(path) not in skims and _is_large(path) and pool.submit(probe, path, headers) for path in paths]
+        return iter([job.result() if job else here(path) for path, job in zip(paths, ahead, strict=True)])
+
+
+def _recalled(found: Skim, headers: Mapping[str, Probe]) -> Probe | None:
+    like = headers.get(found[1])
+    return like and Probe(like.size, like.orientation, found[0], False, None)
 
 
 def _is_large(path: Path) -> bool:
     try:
-        return path.stat().st_size > _SMALL
+        return path.stat().st_size > SMALL
     except OSError, ValueError:
         return False
 
 
-def probe(path: Path, headers: dict[bytes, Probe] | None = None) -> Probe | UnreadableImageError:
+def probe(path: Path, headers: dict[str, Probe] | None = None) -> Probe | UnreadableImageError:
     """The frames of one camera or export often share their JPEG header, and `headers` remembers what it says."""
     try:
         data = image_bytes(path)
-        digest, scan = hashlib.sha256(data).hexdigest()[:32], _whole_scan(data)
-        header = data[: scan + int.from_bytes(data[scan : scan + 2])] if 0 < scan < _SHARED_HEADER else b""
-        if headers and (like := headers.get(header)):
-            return Probe(like.size, like.orientation, digest, False, None)
+        digest, header = skim(data)
+        if like := _recalled((digest, header), headers or {}):
+            return like
         with opened(path, data) as (image, _):
             if image.format in ("JPEG", "MPO"):
                 turn = orientation(image)
-                size, scan = image.size[::-1] if turn > 4 else image.size, scan * (not image.info.get("progressive"))
+                size, scan = (
+                    image.size[::-1] if turn > 4 else image.size,
+                    0 if image.info.get("progressive") else whole_scan(data),
+                )
                 found = Probe(size, turn, digest, _is_truncated(image, data, scan), None)
                 if headers is not None and header and scan and len(headers) < _MOST_HEADERS:
                     headers[header] = found
@@ -78,18 +87,11 @@ def probe_array(array: NDArray[Any]) -> Probe:
     return Probe((array.shape[1], array.shape[0]), 1, hashlib.sha256(array.tobytes()).hexdigest()[:32], False, deep)
 
 
-def _whole_scan(data: bytes) -> int:
-    """Where a JPEG's last scan begins, if it runs to its proper end; or else 0."""
-    scan = data.rfind(b"\xff\xda") + 2 if data.startswith(b"\xff\xd8") else 0
-    marker = scan > 1 and _MARKER.search(data, scan)
-    return scan if marker and marker[0] == JPEG_END else 0
-
-
-def _is_truncated(image: Image.Image, data: bytes, whole_scan: int) -> bool:
-    """Raises if the JPEG cannot be decoded even so."""
-    if whole_scan:
+def _is_truncated(image: Image.Image, data: bytes, scan: int) -> bool:
+    """`scan` is that of `whole_scan`. Raises if the JPEG cannot be decoded even so."""
+    if scan:
         if len(data) <= _LARGE_JPEG:  # only faults in the tables stop libjpeg, and the scan's start shows those
-            image.fp = io.BytesIO(data[: whole_scan + _SCAN_START] + JPEG_END)  # type: ignore[attr-defined]
+            image.fp = io.BytesIO(data[: scan + _SCAN_START] + JPEG_END)  # type: ignore[attr-defined]
             image.draft("L", (1, 1))
             image.load()
         return False

@@ -82,7 +82,7 @@ def shared_with(train: Sequence[Sample], held: Sequence[Sample], pixel_range: Pi
 
 def repeated_share(samples: Sequence[Sample], pixel_range: PixelRange | None) -> float:
     """The least share that has a near-duplicate among the others, from a survey of neighbours by name."""
-    ordered = sorted(samples, key=in_name_order)
+    ordered = sorted(samples, key=lambda each: (len(name := str(each.path)), name))  # numbers in order, but quicker
     runs = range(0, len(ordered), _RUN)
     starts = random.Random(0).sample(runs, min(len(runs), _affordable(ordered) // _RUN))
     some = [each for i in starts for each in ordered[i : i + _RUN]]

@@ -20,6 +20,7 @@ from netwright.data.readers.choosing import FOLDERS, MASKS, Reader, choose_reade
 from netwright.data.readers.records import Annotations, require_within_limits
 from netwright.data.readers.split_lists import listed_splits
 from netwright.data.readers.tree import Tree
+from netwright.data.skimming import skimming
 from netwright.data.splitting import resolve_names
 
 _WITH_COLUMNS = ("csv", "csv-boxes", "sku110k", "via", "huggingface")
@@ -72,14 +73,15 @@ def _read(path: Path, options: SourceOptions) -> Source:
     tree = Tree(
         path.parent if listing else path, options.class_depth, options.label_column, options.masks.folder, known
     )
-    name, annotations = _annotations(tree, options)
+    with skimming([] if tree.named_file else tree.images) as skimmed:
+        (name, annotations), skims = _annotations(tree, options), skimmed()
     lists = {"test": path} if listing else pairs.find(tree) if name in ("csv", FOLDERS) and may_pair else {}
     annotations.used.update(lists.values())
     if name == FOLDERS and not (spec or options.format or known.classes):
         accounting.refuse_unread_annotations(tree, accounting.unused_files(tree, annotations), annotations.classes)
     resolve_names(annotations.records)
     unify_spellings(annotations, known.classes, path)
-    cleaned = clean(annotations, options.label_frame, doubtful=not known.classes)
+    cleaned = clean(annotations, options.label_frame, skims, doubtful=not known.classes)
     if not known.classes:
         require_same_filing(path, tuple(annotations.classes), cleaned.splits)
     if spec is None:

@@ -61,7 +61,14 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def steps_per_second(device: torch.device) -> float:
-    """Roughly how many small training steps the device manages, from the time of one convolution."""
+    """Roughly how many small training steps the device manages, from the time of one convolution. A CPU trains on
+    two halves of its threads at once. Timing one half is also steadier, since a busy core would hold up all of them."""
+    halves = 2 if device.type == "cpu" and torch.get_num_threads() % 2 == 0 else 1
+    with using_threads(torch.get_num_threads() // halves):
+        return min(halves / (_PROBES_PER_STEP * _convolution_seconds(device)), _MOST_PACE)
+
+
+def _convolution_seconds(device: torch.device) -> float:
     x = torch.ones(8, 64, 40, 40, device=device).contiguous(memory_format=torch.channels_last)
     weight = torch.ones(64, 64, 3, 3, device=device)
     times: list[float] = []
@@ -69,4 +76,4 @@ def steps_per_second(device: torch.device) -> float:
         start = time.perf_counter()
         torch.conv2d(x, weight, padding=1)[0, 0, 0, 0].item()  # reading a value waits for a GPU
         times.append(time.perf_counter() - start)
-    return min(1 / (_PROBES_PER_STEP * min(times)), _MOST_PACE)
+    return min(times)

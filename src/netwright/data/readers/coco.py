@@ -20,6 +20,7 @@ from netwright.data.readers.records import Annotations, Box, Record, class_name,
 from netwright.data.readers.tree import Tree
 
 EXPECTED = "a COCO JSON file"
+_SECTIONS = ("images", "annotations", "categories")
 _NAMES = ("file_name", "filename")
 _NO_OBJECTS = re.compile("crowd|ignor|dont.?care|other|void", re.IGNORECASE)
 _GROUP_KEYS = ("group", "group_id", "video_id", "patient_id", "seq_id")
@@ -31,7 +32,7 @@ def find(tree: Tree) -> list[Path]:
     if tree.named_file:
         return files
     # The official download keeps captions and keypoints beside the boxes.
-    boxed = set(tree.with_keys({"bbox", "image_id"}, {"images", "categories"}, {"images", "annotations"}))
+    boxed = set(tree.with_keys({"images", "annotations"}, *({"category_id", each} for each in _SECTIONS)))
     return [file for file in files if file.name.startswith("instances")] or [
         file for file in files if file in boxed or _is_named_so(file, tree)
     ]
@@ -54,7 +55,7 @@ def _read(file: Path, tree: Tree) -> Annotations:
     document = _parse(file)
     if "annotations" not in document and tree.split_of_listing(file) == "test":
         return Annotations([], {}, [Note("unlabelled", str(file), "lists images without annotations; skipped")])
-    for key in ("images", "annotations", "categories"):
+    for key in _SECTIONS:
         if not isinstance(document.get(key), list):
             raise InputError(f'{file} is not a COCO file: it has no "{key}" list.')
     names, records, used = _categories(document, file), _images(document, file), set()
