@@ -86,12 +86,12 @@ def unknown(run, data, others):
     inputs = {
         "blank": [np.full((side, side, 3), level, np.uint8) for side in sides for level in (0, 128, 255, (0, 0, 255))],
         "noise": [rng.integers(256, size=(side, side, 3), dtype=np.uint8) for side in sides for _ in range(4)],
-    } | {folder.name: list(filter(is_image, list_files(folder)))[:120] for folder in others}
+    } | {str(folder): list(filter(is_image, list_files(folder)))[:120] for folder in others}
     for entry in netwright.open_run(run).models:
         model = netwright.load(entry.path)
         own = netwright.evaluate(model, data, split="test")
         shares = {name: np.mean([not each.known for each in model.stream(images)]) for name, images in inputs.items()}
-        marked = ", ".join(f"{name} {share:.1%}" for name, share in ({"test": own["unknown"]} | shares).items())
+        marked = ", ".join(f"{name} {share:.1%}" for name, share in ({"its own": own["unknown"]} | shares).items())
         print(
             f"{entry.name}: accuracy {own['accuracy']:.3f}, calibration error {own['calibration_error']:.3f}; {marked}"
         )

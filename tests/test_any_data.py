@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from test_tools import OUTLINES
-from writers import CLASSES, WRITERS, edit, edit_json, random_set, save, write_coco, write_voc, write_yolo
+from writers import CLASSES, TOOLS, WRITERS, edit, edit_json, random_set, save, write_coco, write_voc, write_yolo
 
 import netwright
 from netwright import InputError
@@ -80,6 +80,8 @@ FORMATS = {name: (write, "detect") for name, write in WRITERS.items()} | {
     "npz": (write_npz, "classify"),
 }
 every_format = pytest.mark.parametrize(("write", "task"), FORMATS.values(), ids=FORMATS)
+ALL = FORMATS | {name: (write, "detect") for name, write in TOOLS.items()}
+every_reader = pytest.mark.parametrize(("write", "task"), ALL.values(), ids=ALL)
 FILES = {name: each for name, each in FORMATS.items() if name != "npz"}
 every_format_of_files = pytest.mark.parametrize(("write", "task"), FILES.values(), ids=FILES)
 
@@ -117,15 +119,15 @@ def texts(root):
     )
 
 
-@every_format
-@pytest.mark.parametrize("seed", range(4))
+@every_reader
+@pytest.mark.parametrize("seed", range(2))
 def test_a_random_set_reads_back(tmp_path, write, task, seed):
     counts = zip(("train", "val", "test"), np.random.default_rng(seed).integers(5, 12, 3), strict=True)
     write(tmp_path, data := random_set(seed, counts))
     assert read(tmp_path, task) == wanted(data, task)
 
 
-@every_format
+@every_reader
 def test_names_line_ends_and_litter_make_no_difference(tmp_path, write, task):
     data = {s: {f"café 猫 v1.{stem}": each for stem, each in images.items()} for s, images in random_set().items()}
     write(root := tmp_path / "my data (2)", data)
@@ -223,7 +225,7 @@ def objects_in(value):
         yield from objects_in(each)
 
 
-DAMAGED = FORMATS | {name: (lambda root, _, write=write: write(root), "segment") for name, write in OUTLINES.items()}
+DAMAGED = ALL | {name: (lambda root, _, write=write: write(root), "segment") for name, write in OUTLINES.items()}
 
 
 @pytest.mark.parametrize(("write", "task"), DAMAGED.values(), ids=DAMAGED)

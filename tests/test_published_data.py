@@ -15,6 +15,7 @@ from PIL import Image
 from pycocotools import mask as coco_masks
 from test_tools import BOX, block, boxes, photos
 from writers import (
+    TOOLS,
     WRITERS,
     contents,
     edit,
@@ -78,7 +79,7 @@ def test_a_brush_s_masks_are_objects_and_crowds_are_not(tmp_path):
     assert read_dataset(coco(tmp_path, crowd, {"bbox": [1, 1, 5, 5]})).split("all")[0].objects == 1
     by_cvat = crowd | {"attributes": {"occluded": False}}
     assert read_dataset(coco(tmp_path, by_cvat, {"bbox": [1, 1, 5, 5]})).split("all")[0].objects == 2
-    with pytest.raises(InputError, match="All are marked as crowds"):
+    with pytest.raises(InputError, match="All are crowds"):
         read_dataset(coco(tmp_path, crowd, names=["crowd"]))
 
 
@@ -210,7 +211,7 @@ def test_no_labels_says_what_was_found_and_expected(tmp_path):
     assert "no labels for segmenters. It holds voc data" in refusal("inspect", tmp_path, "--task", "segment")
 
 
-@pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+@pytest.mark.parametrize("write", (WRITERS | TOOLS).values(), ids=WRITERS | TOOLS)
 def test_every_file_is_used_or_has_a_note(tmp_path, write):
     write(tmp_path, random_set())
     assert {note.kind for note in read_dataset(tmp_path).notes} <= {"small-validation", "task"}
@@ -220,6 +221,11 @@ def test_every_file_is_used_or_has_a_note(tmp_path, write):
     found = {Path(note.file): note.kind for note in read_dataset(tmp_path).notes}
     assert found.items() >= {(tmp_path / name, kind) for name, kind in extras.items()}
     assert "has 2 file(s)" in notes(tmp_path, "other-file")[0].message
+
+
+def test_identities_may_have_like_names(tmp_path):
+    photos(tmp_path, *(f"{name}/0.png" for name in ("train/Robert", "train/Ann", "val/Roberts", "val/Bo", "val/Cy")))
+    assert read_dataset(tmp_path).task == "embed"
 
 
 def test_far_corners_in_place_of_sizes_are_refused(tmp_path):

@@ -8,7 +8,7 @@ import random
 import numpy as np
 import pytest
 from PIL import Image
-from writers import WRITERS, contents, corner_points, expected, notes, random_set, save
+from writers import TOOLS, WRITERS, contents, corner_points, expected, notes, random_set, save
 
 from netwright import InputError
 from netwright.data.dataset import Role
@@ -238,8 +238,8 @@ def test_one_hot_columns(tmp_path):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_set_in_two_formats_reads_as_in_either(tmp_path, seed):
-    names = random.Random(seed).sample(sorted(set(WRITERS) - {"roboflow"}), 2)
+    names = random.Random(seed).sample(sorted({*WRITERS, *TOOLS} - {"roboflow"}), 2)
     for name in names:
-        WRITERS[name](tmp_path / name, data := random_set(seed))
+        (WRITERS | TOOLS)[name](tmp_path / name, data := random_set(seed))
     assert [contents(tmp_path / name) for name in names] == [expected(data)] * 2
     assert contents(tmp_path) == expected(data)

@@ -180,7 +180,7 @@ def table_entry(name, width, height, boxes):
     return "".join(f"{c},{name},{x1},{y1},{x2 - x1},{y2 - y1}\n" for x1, y1, x2, y2, c in boxes)
 
 
-WRITERS = {
+TOOLS = {
     "labelme": per_split(".json", labelme_entry),
     "cvat": per_split("annotations.xml", cvat_entry, lambda rows: f"<annotations>{''.join(rows)}</annotations>"),
     "label-studio": per_split("project-1.json", label_studio_entry),
@@ -189,6 +189,8 @@ WRITERS = {
     "dota": per_split(".txt", dota_entry, str),
     "huggingface": per_split("metadata.jsonl", huggingface_entry, "\n".join),
     "csv-boxes": per_split("boxes.csv", table_entry, lambda rows: "Label,Image,X,Y,Width,Height\n" + "".join(rows)),
+}
+WRITERS = {  # for the tests of what all readers share
     "coco": write_coco,
     "roboflow": lambda root, data: write_coco(root, data, roboflow=True),
     "voc": write_voc,

@@ -20,13 +20,14 @@ def require_same_filing(path: Path, classes: Sequence[str], splits: Mapping[str 
         held = set(_counts(splits.get(split, ())))
         own = {_plain(classes[label]): classes[label] for label in trained - held}
         parts = {part: name for key, name in own.items() for part in (key[:1], key[-1:])} | own
-        for name in (classes[label] for label in sorted(held - trained)):
-            key = _plain(name)
-            if twin := parts.get(key) or own.get(key[:1]) or own.get(key[-1:]):
-                raise InputError(
-                    f"{path} has the class {name!r} in {split} and {twin!r} in training, and neither in the other. "
-                    "If they are one class, name and file them alike. --class-depth may help with nested folders."
-                )
+        keys = {classes[label]: _plain(classes[label]) for label in sorted(held - trained)}
+        twins = {name: parts.get(key) or own.get(key[:1]) or own.get(key[-1:]) for name, key in keys.items()}
+        found = [(name, twin) for name, twin in twins.items() if twin]
+        if found and 2 * len(found) >= len(twins):  # among many identities, a few names are alike by chance
+            raise InputError(
+                f"{path} has the class {found[0][0]!r} in {split} and {found[0][1]!r} in training, and neither in the "
+                "other. If they are one class, name and file them alike. --class-depth may help with nested folders."
+            )
 
 
 def require_trainable(dataset: Dataset, *, fresh: bool = True) -> None:
@@ -72,4 +73,4 @@ def _counts(samples: Sequence[Sample]) -> Counter[int]:
 
 def _plain(name: str) -> tuple[str, ...]:
     """Its folders, without case, separators or a plural's s."""
-    return tuple(re.sub(r"[\s_.-]|(?<=[a-z]{3})s$", "", part) or part for part in name.casefold().split("/"))
+    return tuple(re.sub(r"(?<!\d)[\s_.-]|(?<=[a-z]{3})s$", "", part) or part for part in name.casefold().split("/"))

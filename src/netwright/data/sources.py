@@ -82,17 +82,9 @@ def _read(path: Path, options: SourceOptions) -> Source:
     resolve_names(annotations.records)
     unify_spellings(annotations, known.classes, path)
     cleaned = clean(annotations, options.label_frame, skims, doubtful=not known.classes)
-    if not known.classes:
+    if not known.classes and not (spec and spec.open_set):
         require_same_filing(path, tuple(annotations.classes), cleaned.splits)
-    if spec is None:
-        identities = annotations.whole and bool(lists or are_disjoint(cleaned.splits))
-        fitting = [
-            each for each in TASKS.values() if name in each.formats and (each.labels == "image") == annotations.whole
-        ]
-        spec = next((each for each in fitting if each.open_set == identities), fitting[0])
-        if spec.open_set and not lists:
-            message = "has other classes in a held-out split than in training, so they are taken for identities"
-            cleaned.notes.append(Note("task", str(path), f"{message}; --task chooses otherwise"))
+    spec = spec or _task(path, name, annotations.whole, cleaned, has_pairs=bool(lists))
     classes, void = annotations.classes, tuple[int | str, ...]()
     if name == MASKS:
         coding = attach_files(cleaned, tree, options.masks, options.label_frame, annotations.used)
@@ -106,14 +98,22 @@ def _read(path: Path, options: SourceOptions) -> Source:
     if spec.labels == "masks" and len(classes) < 2:
         raise InputError(f"{path}: its masks have {len(classes)} class(es), and a segmenter needs two. See --void.")
     if not any(sample.objects for samples in cleaned.splits.values() for sample in samples):
-        ignored = " All are marked as crowds, as difficult or to be ignored." * any(
-            r.boxes for r in annotations.records
-        )
+        ignored = any(record.boxes for record in annotations.records) * " All are crowds, difficult or to be ignored."
         source = annotations.records[0].source
         raise InputError(f"{path} has no labelled objects in its {name} annotations, such as {source}.{ignored}")
     cleaned.notes += accounting.file_notes(path, accounting.unused_files(tree, annotations))
     cleaned.origins.clear()
     return Source(tree.root, name, spec, classes, void, cleaned, lists)
+
+
+def _task(path: Path, format: str, whole: bool, cleaned: Cleaned, *, has_pairs: bool) -> TaskSpec:
+    identities = whole and (has_pairs or are_disjoint(cleaned.splits))
+    fitting = [each for each in TASKS.values() if format in each.formats and (each.labels == "image") == whole]
+    spec = next((each for each in fitting if each.open_set == identities), fitting[0])
+    if spec.open_set and not has_pairs:
+        message = "has other classes in a held-out split than in training, so they are taken for identities"
+        cleaned.notes.append(Note("task", str(path), f"{message}; --task chooses otherwise"))
+    return spec
 
 
 def _annotations(tree: Tree, options: SourceOptions) -> tuple[str, Annotations]:

@@ -16,7 +16,7 @@ from netwright.spaces.sizing import GRAIN, Sizer, frame
 
 _FAMILIES = ("mobilenetv4", "mobilenetv2", "resnet18", "resnet50")
 _LEAN_FAMILY = "mobilenetv3"  # its first stages are narrow, so it can afford many pixels
-_ACCURATE_FAMILY, _STEPS_FOR_ACCURACY = "mobilenetv3-large", 7000  # it learns more, given so many steps
+_ACCURATE_FAMILY, _STEPS_FOR_ACCURACY = "mobilenetv3-large", 16_000  # with fewer, it starves the fast end
 _STEPS_FOR_A_BLOCK = 800  # a seed keeps a block at stride 16 for each so many steps that the budget pays for
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _CONTEXTS = _HEAD_DEPTHS = range(4)
