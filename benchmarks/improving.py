@@ -44,7 +44,7 @@ def corrupted(sample, classes, rng, faults):
     """A box is dropped, given another class, or moved by 25 to 50% of its sides."""
     boxes, labels, kept = sample.boxes.copy(), sample.labels.copy(), np.ones(len(sample.labels), bool)
     for i in np.flatnonzero(rng.random(len(labels)) < CORRUPTED):
-        kind = rng.choice(["dropped", "swapped", "shifted"]) if len(boxes) else "swapped"
+        kind = str(rng.choice(["dropped", "swapped", "shifted"])) if len(boxes) else "swapped"
         if kind == "swapped":
             labels[i] = (labels[i] + rng.integers(1, classes)) % classes
         elif kind == "shifted":

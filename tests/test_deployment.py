@@ -33,7 +33,7 @@ from netwright.report.diagrams import diagrams
 from netwright.runs.evidence import Evidence, recommend
 from netwright.runs.store import Store
 from netwright.runtime.card import Latency
-from netwright.runtime.session import open_graph
+from netwright.runtime.session import open_graph, open_session
 from netwright.spaces.presets import PRESETS
 from netwright.tasks.assessment import resampling
 from netwright.tasks.detect.metrics import Truth
@@ -151,6 +151,15 @@ def test_either_suppression_is_exported_rightly_or_refused(run, shelves, tmp_pat
     if method == "em-merger":
         with pytest.raises(netwright.InputError, match="EM-Merger"):
             netwright.load(folder, runtime="openvino")
+
+
+def test_an_em_merger_graph_finds_nothing_in_an_image_without_candidates(run, tmp_path):
+    folder = shutil.copytree(run.models[-1].path, tmp_path / "model")
+    card = netwright.load(folder).card
+    card = card.replace(thresholds=card.thresholds.replace(suppression="em-merger", graph_score=0.9999))
+    session = open_session(exporting._float_graph(folder, card), 1)
+    blank = np.zeros((1, *session.get_inputs()[0].shape[1:]), np.uint8)
+    assert [len(each) for each in session.run(None, {"images": blank})] == [0, 0, 0, 0]
 
 
 def test_suppression_for_torch_export_keeps_the_same_boxes():

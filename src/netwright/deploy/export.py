@@ -58,6 +58,11 @@ def _merger(merger: Merger, *output_names: str) -> ModelProto:
     """It takes three times as long to export as a network."""
     inputs = torch.rand(8, 4).cumsum(1), torch.rand(8), torch.rand(8), torch.arange(8)
     model = _exported(_Call(merger.__call__), dict(zip(_MERGED, inputs, strict=True)), output_names, "found")
+    # Each export numbers its unknown sizes from u0, and ONNX Runtime shares buffers between sizes of one name.
+    for value in (*model.graph.value_info, *model.graph.output):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param:
+                axis.dim_param = f"merger/{axis.dim_param}"
     return compose.add_prefix(model, "merger/", rename_inputs=False, rename_outputs=False)
 
 

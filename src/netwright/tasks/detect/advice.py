@@ -13,7 +13,8 @@ from netwright.tasks.detect.matching import HIT, Matched, joined_classes
 from netwright.tasks.suspects import Suspect
 
 _FEWEST = 5  # objects of a class, with fewer of which it takes the threshold of all classes together
-_NEAR, _TIGHT = 0.2, 0.85  # overlaps: of a detection that may mean a label's object; and of one that agrees with it
+_NEAR, _TIGHT = 0.2, 0.7  # overlaps: of a detection that may mean a label's object; and of one that agrees with it
+_APART = 0.4  # the overlap under which a box is as loose as can be
 _LEAST_MISSING = 0.05
 _UNSEEN = 0.25  # the score of a label in which the model sees nothing. More often than not, the model is wrong.
 
@@ -60,7 +61,8 @@ def suspects(found: Detections, sample: Sample, classes: Sequence[str]) -> Itera
         for i in np.flatnonzero(~same & free & (iou >= HIT))[:1]:
             options.append(((scores[near[i]] * (1 - support)) ** 0.5 * (scores[near[i]] > support), "class", near[i]))
         for i in np.flatnonzero(same & free & (iou >= _NEAR / 2))[:1]:
-            options.append((scores[near[i]] * np.clip((_TIGHT - iou[i]) / (_TIGHT - HIT), 0, 1), "loose", near[i]))
+            apart = np.clip((_TIGHT - iou[i]) / (_TIGHT - _APART), 0, 1)
+            options.append((scores[near[i]] * apart * (1 - support * (iou[i] < HIT)), "loose", near[i]))
         score, kind, detection = max(options)
         explained[detection : detection + 1] = True
         suggestion = names[image.labels[detection]] if kind == "class" else None
