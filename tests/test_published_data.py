@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from commands import cli, refusal
 from PIL import Image
 from pycocotools import mask as coco_masks
@@ -175,6 +176,9 @@ def test_many_jpegs_read_as_a_few_do(tmp_path, monkeypatch):
     assert opened == ["0.jpg", "1.jpg", "2.jpg"]
     assert many.notes == few.notes and few.notes[0].kind == "truncated"
     assert [(s.size, s.digest) for s in many.split("all")] == [(s.size, s.digest) for s in few.split("all")]
+    weight = torch.ones(1, requires_grad=True)
+    (3 * weight).backward()  # which torch refuses once a subinterpreter has run
+    assert weight.grad == 3
 
 
 def test_a_flat_validation_folder_is_labelled_from_its_list(tmp_path):
@@ -224,7 +228,7 @@ def test_every_file_is_used_or_has_a_note(tmp_path, write):
 
 
 def test_identities_may_have_like_names(tmp_path):
-    photos(tmp_path, *(f"{name}/0.png" for name in ("train/Robert", "train/Ann", "val/Roberts", "val/Bo", "val/Cy")))
+    photos(tmp_path, *(f"{name}/0.png" for name in ("train/Robert", "train/Eve", "val/Roberts", "val/Bo", "val/Cy")))
     assert read_dataset(tmp_path).task == "embed"
 
 

@@ -1,19 +1,21 @@
-"""Reads many small JPEGs in other interpreters, while the main one parses their annotations.
+"""Reads many small JPEGs in other processes, while the main one parses their annotations.
 
-Those can import nothing but the standard library, and so nor can this module.
+They run this file as a script, so it imports nothing but the standard library. Multiprocessing would import the user's
+own script again, and after a subinterpreter has run, torch refuses to compute gradients.
 """
 
 import hashlib
-import itertools
+import json
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import InterpreterPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 SMALL = 100_000  # bytes
-_MANY, _AT_ONCE, _MOST_WORKERS = 10_000, 1000, 4  # the first two are files
+_MANY, _MOST_WORKERS = 10_000, 4  # files, and processes
 _SHARED_HEADER = 4096  # bytes
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # any that may not stand within a scan
 type Skim = tuple[str, str]  # digests of a file, and of its header if it is a whole JPEG
@@ -36,13 +38,18 @@ def skim(data: bytes) -> Skim:
 def skimming(images: Sequence[Path]) -> Iterator[Callable[[], dict[str, Skim]]]:
     """Gives a function that waits for the results. It has none for a few files, or for large ones."""
     names = [str(each) for each in images if each.suffix.lower() in (".jpg", ".jpeg")]
-    pool = InterpreterPoolExecutor(min(max(1, (os.process_cpu_count() or 1) - 1), _MOST_WORKERS))
-    chunks = itertools.batched(names if len(names) >= _MANY else (), _AT_ONCE, strict=False)
-    jobs = [pool.submit(_skim_files, each) for each in chunks]
-    try:
-        yield lambda: {name: found for job in jobs if not job.exception() for name, found in job.result()}
-    finally:
-        pool.shutdown(cancel_futures=True)
+    count = min(max(1, (os.process_cpu_count() or 1) - 1), _MOST_WORKERS) if len(names) >= _MANY else 0
+    with ExitStack() as stack:
+        outputs = []
+        for i in range(count):
+            command = [sys.executable, "-I", "-S", __file__]
+            worker = stack.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL))
+            stack.callback(worker.kill)
+            assert worker.stdin and worker.stdout
+            with worker.stdin:
+                worker.stdin.write(json.dumps(names[i::count]).encode())
+            outputs.append(worker.stdout)
+        yield lambda: {name: tuple(found) for each in outputs for name, found in json.loads(each.read() or "[]")}
 
 
 def _skim_files(names: Sequence[str]) -> list[tuple[str, Skim]]:
@@ -56,3 +63,7 @@ def _skim_files(names: Sequence[str]) -> list[tuple[str, Skim]]:
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+if __name__ == "__main__":
+    print(json.dumps(_skim_files(json.load(sys.stdin))))
