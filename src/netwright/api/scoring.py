@@ -67,10 +67,12 @@ def score_results(file: Path, data: Data, split: str | None, out: Path | None, o
 
 
 def _require_room(out: Path | None) -> None:
-    if out and out.exists() and not out.is_dir():
+    if out is None:
+        return
+    if out.exists() and not out.is_dir():
         raise InputError(f"{out} is not a folder. Choose another --out.")
-    for name in (_PAGE, _SCORES) if out else ():
-        require_new(Path(out or "", name), "--out")
+    for name in (_PAGE, _SCORES):
+        require_new(out / name, "--out")
 
 
 def _finished(scores: dict[str, Any], scored: Path, dataset: Dataset, split: str, out: Path | None) -> Figures:
