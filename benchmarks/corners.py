@@ -16,7 +16,7 @@ from harness import run_measured
 from PIL import Image, ImageDraw
 
 import netwright
-from netwright.runtime.session import usable_cores
+from netwright.core.machine import usable_cores
 
 
 class Corner(NamedTuple):

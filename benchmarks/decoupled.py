@@ -14,10 +14,11 @@ from steps import FROM_SCRATCH, MIRRORED, load_task, trained
 
 import netwright
 from netwright.core.image_level import PlainBackbone
+from netwright.core.machine import usable_cores
 from netwright.core.operator import Operator
 from netwright.deploy.export import export_module
 from netwright.nets.network import normalise
-from netwright.runtime.session import open_session, usable_cores
+from netwright.runtime.session import open_session
 from netwright.spaces.presets import PRESETS
 from netwright.tasks.classify.robustness import BIM_STEPS, attack
 from netwright.tasks.image_level import labels_of

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import time
+import timeit
 
 import numpy as np
 
 from netwright.core.images import fit, padded
-from netwright.runtime.session import open_session, usable_cores
+from netwright.core.machine import usable_cores
+from netwright.runtime.session import open_session
 
 
 def run_measured(command, log):
@@ -32,6 +34,16 @@ def latencies(jobs):
                 start = time.perf_counter()
                 session.run(None, {"images": pixels})
                 measured += [time.perf_counter() - start] * (i >= 5)
+    return [1000 * float(np.median(measured)) for measured in times]
+
+
+def in_turns(jobs):
+    """The same for lists of calls."""
+    times = [[] for _ in jobs]
+    for _ in range(7):
+        for calls, measured in zip(jobs, times, strict=True):
+            time.sleep(0.05)  # some runtimes' idle threads spin for a while
+            measured += [timeit.timeit(call, number=1) for call in calls[:3] + calls][3:]
     return [1000 * float(np.median(measured)) for measured in times]
 
 

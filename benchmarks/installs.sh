@@ -14,8 +14,7 @@ for environment in from-git from-wheel; do
 done
 
 from-wheel/bin/python -m venv small
-small/bin/pip install --quiet anyascii connected-components-3d numpy onnxruntime pillow pydantic rich typer
-small/bin/pip install --quiet --no-deps dist/*.whl
+small/bin/pip install --quiet "$project/inference"
 small/bin/netwright predict runs/demo runs/demo/data/test/shelf_00001.jpg
 small/bin/netwright bench runs/demo
 small/bin/netwright profile 2>/dev/null

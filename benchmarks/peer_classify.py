@@ -9,9 +9,10 @@ import torch
 from torchvision.transforms import v2
 
 from netwright.core.images import stretched
+from netwright.core.machine import usable_cores
 from netwright.deploy.export import export_module
 from netwright.nets.families import timm_name
-from netwright.runtime.session import open_session, usable_cores
+from netwright.runtime.session import open_session
 from netwright.training.device import has_bfloat16, prepared
 
 NORMALISE = v2.Compose(

@@ -13,18 +13,20 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from netwright.core.images import fitted_size, read_image
+from netwright.core.machine import usable_cores
 from netwright.data.dataset import Role
-from netwright.runtime.session import open_session, usable_cores
+from netwright.runtime.session import open_session
 
 DETECTIONS = 300
 
 
-def train(dataset, entrant, size, folder):
+def train(dataset, entrant, size, folder, device="cpu"):
     """Its model is one of Ultralytics', or a backbone family to put under its neck and head. Returns the seconds that
     its epochs took."""
     write_yolo(dataset, folder, ("train", "val"))
     command = [Path(__file__).with_name("peer_yolo.py"), folder / "data.yaml", entrant.model, *size, entrant.seed]
     command += ["--epochs", entrant.epochs] if entrant.epochs else ["--seconds", entrant.seconds]
+    command += ["--device", device]
     run_measured(
         [*command, "--rate", entrant.rate, *["--weights", entrant.weights] * bool(entrant.weights)], folder / "log"
     )

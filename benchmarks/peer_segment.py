@@ -9,9 +9,10 @@ from harness import peer_input
 from PIL import Image
 
 from netwright.core.images import VOID, read_image
+from netwright.core.machine import usable_cores
 from netwright.deploy.export import export_module
 from netwright.nets.families import FAMILIES
-from netwright.runtime.session import open_session, usable_cores
+from netwright.runtime.session import open_session
 from netwright.training.device import has_bfloat16, prepared
 
 

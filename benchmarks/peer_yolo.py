@@ -71,16 +71,19 @@ def main():
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--rate", type=float, default=1, help="times the learning rate that Ultralytics picks")
     parser.add_argument("--weights", type=Path, help="Ultralytics' own .pt file, or tensors by name in .safetensors")
+    parser.add_argument("--device", default="cpu", help="or cuda")
     args = parser.parse_args()
-    folder = args.data.parent.resolve()
+    folder, batch = args.data.parent.resolve(), 8 if args.device == "cpu" else 16
 
     import ultralytics.data.utils
+    import ultralytics.engine.trainer
     import ultralytics.nn.tasks
     from safetensors.torch import load_file
     from ultralytics import YOLO, settings
 
     settings.update(sync=False)
     ultralytics.data.utils.check_font = lambda *_: None
+    ultralytics.engine.trainer.check_amp = lambda _: args.device == "cuda"  # its own check downloads a model
 
     def load_imagenet_weights(trainer):
         weights = stages(args.model, pretrained=True).state_dict()
@@ -116,12 +119,12 @@ def main():
         lr0=args.rate * 0.01 / (4 + len(yaml.safe_load(args.data.read_text())["names"])),
         momentum=0.9,
         warmup_bias_lr=0.0,
-        batch=8,
-        nbs=8,
+        batch=batch,
+        nbs=batch,
         cache="ram",
         channels_last=True,
         warmup_epochs=1,
-        device="cpu",
+        device=0 if args.device == "cuda" else "cpu",
         pretrained=whole,
         plots=False,
         seed=args.seed,

@@ -1,44 +1,44 @@
-"""A run's most accurate float model and its int8 version, in ONNX Runtime and OpenVINO: test score and time.
+"""A run's most accurate fast float model in every format: test score and time.
 
-python benchmarks/runtimes.py RUN DATA
+python benchmarks/runtimes.py RUN DATA [--formats F...]
 """
 
 import argparse
 import functools
-import shutil
+import importlib.util
 import tempfile
 from pathlib import Path
+
+from harness import in_turns
 
 import netwright
 from netwright.api.measuring import sample_inputs
 from netwright.data.reading import read_dataset
-from netwright.deploy.timing import LatencyMeter
-from netwright.runtime.session import open_graph, timing_threads
+from netwright.deploy.exporters import EXPORTERS
+
+
+def float_models(run):
+    return [each for each in run.models if each.precision == "float32" and "dinov2" not in each.name]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--formats", nargs="+", default=list(EXPORTERS))
     args = parser.parse_args()
-    run, dataset, meter = netwright.open_run(args.run), read_dataset(args.data), LatencyMeter()
-    best = [each for each in run.models if each.precision == "float32"][-1]
-    inputs, _ = sample_inputs(netwright.load(best.path), [each.path for each in dataset.split("val")], 16)
-    print(best.summary)
-    rows = []
+    run = netwright.open_run(args.run)
+    best, train = float_models(run)[-1], [each.path for each in read_dataset(args.data, task=run.task).split("train")]
+    inputs, rows, calls = sample_inputs(netwright.load(best), train, 16)[0], [], []
     with tempfile.TemporaryDirectory() as scratch:
-        int8 = shutil.copytree(best.path, Path(scratch, "int8"), ignore=shutil.ignore_patterns("*.onnx"))
-        train = [each.path for each in dataset.split("train")]
-        netwright.export(best.path, "onnx-int8", out=int8 / "model.onnx", images=train[:: len(train) // 24])
-        for precision, folder in (("float32", best.path), ("int8", int8)):
-            for runtime in ("onnxruntime", "openvino"):
-                score = netwright.evaluate(netwright.load(folder, runtime=runtime), args.data)[run.metric]
-                infer = open_graph(folder / "model.onnx", timing_threads(), runtime)
-                ms = meter.measure_ms([functools.partial(infer, each) for each in inputs], 60)
-                rows.append((precision, runtime, score, ms / meter.usual_ms))
-    meter.recalibrate()
-    for precision, runtime, score, ratio in rows:
-        print(f"| {args.data.name} | {precision} | {runtime} | {score:.3f} | {ratio * meter.usual_ms:.2f} |")
+        for format in (each for each in args.formats if each != "openvino" or importlib.util.find_spec(each)):
+            done = netwright.export(best, format, out=Path(scratch, format), images=train)
+            model = netwright.load(done["path"])
+            rows.append((format, netwright.evaluate(model, args.data)[run.metric], done.get("note", "")))
+            calls.append([functools.partial(model.graph, each) for each in inputs])
+    print(best.summary)
+    for (format, score, note), ms in zip(rows, in_turns(calls), strict=True):
+        print(f"{format:<14} {run.metric} {score:.3f} {ms:6.2f} ms  {note}")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from netwright.data.augment import NO_FLIPS, Flips
 from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
-from netwright.nets.families import fetch_weights
+from netwright.nets.hub import fetch_weights
 from netwright.nets.network import Builder
 from netwright.training.device import prepared
 from netwright.training.schedule import LRSchedule

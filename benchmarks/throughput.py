@@ -13,7 +13,7 @@ import torch
 from steps import MIRRORED, PRETRAINED, load_task, start, take_steps
 from torch.utils.flop_counter import FlopCounterMode
 
-from netwright.runtime.session import usable_cores
+from netwright.core.machine import usable_cores
 from netwright.spaces.auto import AutoSpace
 from netwright.training.device import prepared, steps_per_second
 

@@ -16,7 +16,7 @@ import pytest
 import torch
 import typer
 from commands import cli, refusal
-from delivered import check_exports, check_report
+from delivered import check_exports, check_report, check_tensorrt_rules
 from PIL import Image
 from test_metrics import CLASSES, found, sample
 from writers import examples
@@ -126,9 +126,22 @@ def test_openvino_scores_as_onnx_runtime_does(run, shelves):
 def test_a_detector_s_exports(run, shelves, tmp_path, monkeypatch):
     best = [each for each in run.models if each.precision == "float32"][-1]
     check_exports(best.path, tmp_path)
-    int8 = shutil.copytree(best.path, tmp_path / "int8", ignore=shutil.ignore_patterns("*.onnx"))
-    cli("export", best.path, "--format", "onnx-int8", "--images", shelves / "train", "--out", int8 / "model.onnx")
-    assert netwright.evaluate(int8, shelves, split="val")["ap"] > best.score - 0.08
+    for format in ("onnx-int8", "onnx-raw-int8", "litert-int8"):
+        given = "--images", shelves / "train", "--out", tmp_path / format, "--json"
+        done = cli("export", best.path, "--format", format, *given)
+        assert (done.stderr, json.loads(done.stdout)["precision"]) == ("", "int8")
+    check_tensorrt_rules(tmp_path / "onnx-raw-int8/model.onnx")
+    for format in ("onnx-raw", "ncnn", "litert", "onnx-int8", "onnx-raw-int8", "litert-int8"):
+        score = netwright.evaluate(tmp_path / format, shelves, split="val")["ap"]
+        assert score == pytest.approx(best.score, abs=0.04 if "int8" in format else 0.005)
+    assert "NCNN" in netwright.bench(tmp_path / "ncnn")["runtime"]
+    assert "an export" in refusal("export", tmp_path / "ncnn", "--format", "litert")
+    assert "Choose from: ncnn" in refusal("bench", tmp_path / "ncnn", "--runtime", "litert")
+    for file in ("ncnn/model.ncnn.bin", "litert/model.tflite", "onnx-raw/model.decoder.onnx"):
+        (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:999])
+        assert "damaged" in refusal("bench", (tmp_path / file).parent)
+    netwright.export(best.path, "onnx", out=tmp_path / "alone.onnx")
+    assert (tmp_path / "alone.onnx").read_bytes() == (best.path / "model.onnx").read_bytes()
     infer = open_graph(best.path / "model.onnx", 1)
     blind = EXPORTERS["onnx"]._replace(convert=lambda _: ([b""], lambda x: [each[:0] for each in infer(x)]))
     monkeypatch.setitem(EXPORTERS, "onnx", blind)
@@ -145,9 +158,9 @@ def test_either_suppression_is_exported_rightly_or_refused(run, shelves, tmp_pat
         thresholds=card.thresholds.replace(suppression=method), latency=card.latency.replace(precision="float32")
     )
     card.write(folder / "model.json")
-    (folder / "model.onnx").write_bytes(exporting._float_graph(folder, card))
-    for format in ("onnx-fp16", "torch"):
-        assert netwright.export(folder, format, out=tmp_path, images=images)["agreement"] > 0.95
+    (folder / "model.onnx").write_bytes(exporting.float_graph(folder, card))
+    for format in ("onnx-fp16", "torch", "onnx-raw"):
+        assert netwright.export(folder, format, out=tmp_path / format, images=images)["agreement"] > 0.95
     if method == "em-merger":
         with pytest.raises(netwright.InputError, match="EM-Merger"):
             netwright.load(folder, runtime="openvino")
@@ -157,7 +170,7 @@ def test_an_em_merger_graph_finds_nothing_in_an_image_without_candidates(run, tm
     folder = shutil.copytree(run.models[-1].path, tmp_path / "model")
     card = netwright.load(folder).card
     card = card.replace(thresholds=card.thresholds.replace(suppression="em-merger", graph_score=0.9999))
-    session = open_session(exporting._float_graph(folder, card), 1)
+    session = open_session(exporting.float_graph(folder, card), 1)
     blank = np.zeros((1, *session.get_inputs()[0].shape[1:]), np.uint8)
     assert [len(each) for each in session.run(None, {"images": blank})] == [0, 0, 0, 0]
 
@@ -208,7 +221,7 @@ def test_the_documented_examples(run, shelves, tmp_path, monkeypatch):
     for name in ("search", "resume"):  # their own tests take minutes
         monkeypatch.setattr(netwright, name, create_autospec(getattr(netwright, name), return_value=run), raising=False)
     expected, names = netwright.load("model").predict("smear.jpg"), {}
-    alone, *others = examples("deployment.md")
+    alone, others = *examples("deployment.md"), examples("live.md")
     exec(alone, names)
     assert len(list(filter(None, alone.splitlines()))) <= 10
     np.testing.assert_allclose(sorted(names["boxes"].tolist()), sorted(expected.boxes.tolist()), atol=0.01)

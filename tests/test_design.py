@@ -73,7 +73,7 @@ def test_a_fifth_task_with_its_reader_space_and_exporter(tmp_path, monkeypatch):
     assert netwright.evaluate(run.path, "data/gauges")["mae"] == pytest.approx(run.recommended.score, abs=1e-6)
     assert run.recommended.score < 0.08
     assert float(cli("predict", run.path, "gauge.png").stdout.split()[1]) == pytest.approx(0.7, abs=0.1)
-    (packed,) = Path("deploy").iterdir()
+    packed = Path("deploy/model.onnx.gz")
     assert gzip.decompress(packed.read_bytes()) == (run.recommended.path / "model.onnx").read_bytes()
-    assert netwright.export(run.path, "torch", out="deploy")["agreement"] > 0.99
+    assert netwright.export(run.path, "torch", out="program")["agreement"] > 0.99
     assert "MAE" in (run.path / "report.html").read_text()

@@ -94,8 +94,8 @@ def test_sphereface_and_its_annealing():
     psi = IdentityLoss(2, 2, "sphereface")._harder(torch.linspace(0, math.pi, 401, dtype=torch.float64).cos(), 0)
     assert psi[[0, 100, 200, 400]].tolist() == pytest.approx([1, -1, -3, -7], abs=1e-3)
     assert -0.04 < psi.diff().min() <= psi.diff().max() < 0
-    assert annealing(100) == pytest.approx(76.923, abs=1e-3)
-    assert annealing(1658) > annealing(1659) == 5
+    assert annealing(torch.tensor(100)).item() == pytest.approx(76.923, abs=1e-3)
+    assert annealing(torch.tensor(1658)) > annealing(torch.tensor(1659)) == 5
 
 
 def test_a_short_run_does_not_hurry_the_annealing():

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import resource
 import shutil
 import subprocess
 import sys
@@ -46,11 +45,12 @@ def test_a_run_outlives_an_export_that_runs_out_of_memory(patterns, tmp_path, mo
     assert netwright.resume(run).finished
 
 
-@pytest.mark.parametrize(
-    ("limit", "value", "words"),
-    [(resource.RLIMIT_AS, 1 << 30, "Out of memory"), (resource.RLIMIT_NOFILE, 5, "open files")],
-)
-def test_under_a_low_limit_resume_ends_with_a_message(tmp_path, limit, value, words):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+@pytest.mark.parametrize(("name", "value", "words"), [("AS", 1 << 30, "Out of memory"), ("NOFILE", 5, "open files")])
+def test_under_a_low_limit_resume_ends_with_a_message(tmp_path, name, value, words):
+    import resource
+
+    limit = getattr(resource, f"RLIMIT_{name}")
     run = shutil.copytree(RELEASED / "format-1-interrupted", tmp_path / "run")
     command = sys.executable, "-m", "netwright", "resume", run, "--data", RELEASED / "synthetic-diagonals.npz"
     done = subprocess.run(

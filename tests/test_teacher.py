@@ -23,7 +23,7 @@ from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
 from netwright.data.unlabelled import with_unlabelled
 from netwright.engine import run as engine
-from netwright.engine.policy import SearchPolicy
+from netwright.engine.policy import SearchPolicy, Speed
 from netwright.engine.request import RunRequest
 from netwright.engine.teacher_choice import choose_teacher
 from netwright.nets.families import timm_name
@@ -136,7 +136,7 @@ def test_a_frozen_transformer_trains_alone_exports_and_fine_tunes_at_another_siz
     alone.write(arch := tmp_path / "vit.json")
     first = netwright.train(data, arch=arch, budget=14, out=tmp_path / "first", flips="none").recommended
     assert first.score > 0.9
-    check_exports(first.path, tmp_path / "exported")
+    check_exports(first.path, tmp_path / "exported", ("onnx-raw", "litert", "torch"))
     second = netwright.train(data, arch=first.path, size="96x96", budget=14, out=tmp_path / "second", flips="none")
     tables = [
         load_file(each.path / "model.safetensors")["backbone.transformer.model.pos_embed"]
@@ -151,7 +151,7 @@ def test_the_default_has_a_teacher_only_where_the_budget_pays_for_it(shelves, tm
     def chosen(steps, data=dataset, **options):
         request = RunRequest.of([shelves], tmp_path, options, budget=steps / 15)
         statistics, settings = Statistics.of(data.split("train")), (SearchPolicy(), Recipe())
-        return choose_teacher(request, data, statistics, settings, (steps / 15, steps), gpu=False)
+        return choose_teacher(request, data, statistics, settings, Speed(steps / 15, steps, 15))
 
     assert chosen(1500) is None
     assert chosen(2200).backbone.zoom < chosen(40_000).backbone.zoom

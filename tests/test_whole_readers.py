@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from PIL import Image
+from writers import write_patterns
 
 import netwright
 from netwright.core.images import from_array
@@ -216,3 +217,8 @@ def test_bad_pair_lists(tmp_path, text, cause):
     (lay(tmp_path, "p0", "p1") / "pairs.txt").write_text(text)
     with pytest.raises(netwright.InputError, match=cause):
         read_dataset(tmp_path)
+
+
+def test_a_person_called_ann_is_no_folder_of_masks(tmp_path):
+    write_patterns(tmp_path, {"": ["Ann", "Bo", "Cy"]}, 6)
+    assert read_dataset(tmp_path).classes == ("Ann", "Bo", "Cy")

@@ -28,9 +28,11 @@ if TYPE_CHECKING:
     from netwright.api.searching import resume as resume
     from netwright.api.searching import search as search
     from netwright.api.searching import train as train
+    from netwright.api.serving import serve as serve
     from netwright.api.simulating import poses as poses
     from netwright.api.simulating import speckle as speckle
     from netwright.api.tuning import tune as tune
+    from netwright.api.weights import weights as weights
     from netwright.core.errors import InputError as InputError
     from netwright.core.errors import NetwrightError as NetwrightError
     from netwright.core.speckle import Geometry as Geometry
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
     from netwright.runtime.image_level import Embedding as Embedding
     from netwright.runtime.model import Model as Model
     from netwright.runtime.segmentation import Segmentation as Segmentation
+    from netwright.runtime.tracking import Tracker as Tracker
     from netwright.runtime.video import frames as frames
 
 __version__ = "0.1.0"
@@ -67,8 +70,10 @@ _MODULES = {
     "api.reporting": "write_report",
     "api.reviewing": "review",
     "api.searching": "demo resume search train",
+    "api.serving": "serve",
     "api.simulating": "poses speckle",
     "api.tuning": "tune",
+    "api.weights": "weights",
     "core.errors": "InputError NetwrightError",
     "core.speckle": "Geometry",
     "nets.decoupled": "DecoupledConv2d decouple orthonormality",
@@ -82,6 +87,7 @@ _MODULES = {
     "runtime.image_level": "Classification Embedding",
     "runtime.model": "Model",
     "runtime.segmentation": "Segmentation",
+    "runtime.tracking": "Tracker",
     "runtime.video": "frames",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

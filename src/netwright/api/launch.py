@@ -15,6 +15,7 @@ from netwright.api.tracking import tracked
 from netwright.cluster.pool import WorkerPool
 from netwright.core.errors import InputError, NetwrightError, choose, is_out_of_memory
 from netwright.core.garbage import uncollected
+from netwright.core.machine import usable_cores, usable_memory
 from netwright.core.options import MachineOptions
 from netwright.data.dataset import Dataset
 from netwright.data.fingerprint import Fingerprint
@@ -28,9 +29,10 @@ from netwright.engine.progress import Progress, ProgressCallback
 from netwright.engine.request import RunRequest
 from netwright.runs.folder import CHECKPOINT, Interrupted
 from netwright.runs.store import Store
-from netwright.runtime.session import usable_cores
 
 WORKER = "netwright.engine.executors.worker:Worker"
+_WORKER_CORES, _WORKER_BYTES, _MOST_WORKERS = 8, 3e9, 8
+_LEAST_BUDGET = 180  # seconds, from which workers repay their start
 
 
 def launch(request: RunRequest, data: list[Path], store: Store, budget: Budget, given: MachineOptions) -> None:
@@ -103,13 +105,17 @@ def _ray_pool(address: str, request: RunRequest, stack: ExitStack) -> WorkerPool
 
 
 def _process_pool(device: str, request: RunRequest, stack: ExitStack) -> WorkerPool | None:
-    """By default, a worker for each GPU, if there are several and the user has not picked one."""
+    """By default, a worker for each GPU, if there are several and the user has not picked one. A search on many
+    cores gets several too, since one small network cannot keep them busy."""
     import torch
 
     from netwright.cluster.process_pool import process_pool
 
     devices = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if device == "cuda" else [device]
-    count = request["workers"] or (min(len(devices), usable_cores()) if os.name == "posix" else 1)
+    usual = min(len(devices), usable_cores())
+    if device == "cpu" and request.searches and request.budget >= _LEAST_BUDGET and not request["threads"]:
+        usual = max(1, int(min(usable_cores() / _WORKER_CORES, usable_memory() / _WORKER_BYTES - 1, _MOST_WORKERS)))
+    count = request["workers"] or (usual if os.name == "posix" else 1)
     if count == 1:
         return None
     if count > usable_cores() or os.name != "posix":

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from netwright.api.models import load
 from netwright.core.files import require_new
 from netwright.core.folders import STORE
 from netwright.core.images import Pixels
@@ -18,9 +19,8 @@ from netwright.deploy.timing import LatencyMeter, describe_machine
 from netwright.runs import sample_images
 from netwright.runs.folder import FRONT, MODELS, model_folder, open_run
 from netwright.runs.store import Store
-from netwright.runtime.card import GRAPH
 from netwright.runtime.model import Model, Source
-from netwright.runtime.session import open_graph, require_support, timing_threads
+from netwright.runtime.session import timing_threads
 from netwright.runtime.tiles import Layout, graph_inputs
 
 _TURNS, _INPUTS = 30, 16
@@ -46,22 +46,22 @@ def bench(
     run: str | os.PathLike[str],
     *,
     images: Sequence[Source] = (),
-    runtime: str = "onnxruntime",
+    runtime: str | None = None,
     threads: int | None = None,
 ) -> dict[str, Any]:
     """Time each model of a run, or one model folder, on this machine. The folder is not changed."""
-    machine = describe_machine(runtime, timing_threads(threads))
     folders = [each.path for each in open_run(run).models] if Path(run, FRONT).exists() else [model_folder(run)]
     meter, rows = LatencyMeter(), []
     for folder in folders:
-        model = Model(folder, threads=1)
-        require_support(runtime, model.card.suppression)
+        model = load(folder, threads=timing_threads(threads), runtime=runtime)
         (pictures, source), architecture = _images(model, images[:_INPUTS]), model.card.architecture
-        infer = open_graph(folder / GRAPH, machine.threads, runtime)
-        ms = meter.measure_ms([functools.partial(infer, each) for each in _inputs(model, pictures, _INPUTS)], _TURNS)
+        ms = meter.measure_ms(
+            [functools.partial(model.graph, each) for each in _inputs(model, pictures, _INPUTS)], _TURNS
+        )
         tiles = Layout.of(pictures[0].size, architecture.size, architecture.tiling).tiles
         rows.append((model.card, folder.resolve().name, len(tiles) * ms / meter.usual_ms))
     meter.recalibrate()
+    machine = describe_machine(model.runtime, model.threads)
     models = [
         {"name": name, "score": card.score, "latency_ms": ratio * meter.usual_ms}
         | {"recorded_ms": card.latency.ms, "predicted": card.latency.predicted}
@@ -72,7 +72,7 @@ def bench(
 
 def sample_inputs(model: Model, images: Sequence[Source], most: int) -> tuple[list[Pixels], str]:
     """Inputs for a model's graph, and what they are."""
-    pictures, source = _images(model, images[:most])
+    pictures, source = _images(model, images[:: max(1, len(images) // most)][:most])
     return _inputs(model, pictures, most), source
 
 

@@ -5,16 +5,28 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from netwright.core.errors import InputError
+from netwright.core.files import read_bytes
 from netwright.core.options import Data, DataOptions, PathLike
 from netwright.runs.folder import model_folder
 from netwright.runtime import gallery
+from netwright.runtime.card import CARD, GRAPH, Card
 from netwright.runtime.model import Model, Source
+from netwright.runtime.session import EDGE_RUNTIMES, describe_runtime
 
 
-def load(path: PathLike, *, threads: int | None = None, tiles: str = "auto", runtime: str = "onnxruntime") -> Model:
-    """Load a model folder, or the recommended model of a run. `tiles` is "auto", "on" or "off", and `runtime`
-    is "onnxruntime", "openvino" or "cuda"."""
-    return Model(model_folder(path), threads=threads, tiles=tiles, runtime=runtime)
+def load(path: PathLike, *, threads: int | None = None, tiles: str = "auto", runtime: str | None = None) -> Model:
+    """Load a model folder, or the recommended model of a run. `tiles` is "auto", "on" or "off". `runtime` is
+    "onnxruntime", "openvino", "cuda", "ncnn" or "litert"; by default, the one that the folder's files are for."""
+    folder, converted = model_folder(path), None
+    if runtime in EDGE_RUNTIMES and not (card := Card.read(folder / CARD)).export:
+        from netwright.api.exporting import float_graph
+        from netwright.deploy.conversion import raw_files
+
+        describe_runtime(runtime)
+        converted = raw_files(
+            float_graph(folder, card) if card.latency.precision == "int8" else read_bytes(folder / GRAPH), runtime
+        )
+    return Model(folder, threads=threads, tiles=tiles, runtime=runtime, converted=converted)
 
 
 def evaluate(

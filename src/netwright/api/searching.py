@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from netwright.api.inspection import delivered_model, resolve_architecture
 from netwright.api.launch import launch
-from netwright.core.errors import InputError, require_keywords
+from netwright.core.errors import InputError, require_keywords, require_positive
 from netwright.core.folders import unused
 from netwright.core.options import (
     DEFAULTS,
@@ -21,7 +21,7 @@ from netwright.core.options import (
     data_paths,
 )
 from netwright.core.units import parse_duration
-from netwright.engine.budget import Budget, Clock
+from netwright.engine.budget import UNLIMITED, Budget, Clock
 from netwright.engine.progress import Progress
 from netwright.engine.request import RunRequest, saved_options
 from netwright.engine.state import SearchState
@@ -42,13 +42,29 @@ def search(data: Data, **options: Unpack[SearchOptions]) -> Run:
 
 
 def train(
-    data: Data, *, arch: PathLike, size: str | tuple[int, int] | None = None, **options: Unpack[TrainOptions]
+    data: Data,
+    *,
+    arch: PathLike,
+    size: str | tuple[int, int] | None = None,
+    epochs: int | None = None,
+    **options: Unpack[TrainOptions],
 ) -> Run:
-    """Train one architecture, from a preset or an architecture JSON file, or fine-tune a model folder or run."""
+    """Train one architecture, from a preset or an architecture JSON file, or fine-tune a model folder or run.
+    `epochs` takes the place of a budget."""
     require_keywords(options, TrainOptions)
+    require_positive("--epochs", epochs)
+    if epochs and (
+        other := next((name for name in ("budget", "workers", "ray", "unlabelled") if options.get(name)), None)
+    ):
+        raise InputError(f"--epochs cannot be given with --{other}, which makes training depend on the clock.")
     fixed = {**options, "architecture": resolve_architecture(arch), "size": size, "int8": False}
+    fixed |= {"budget": UNLIMITED, "workers": 1} if epochs else {}
     model = delivered_model(arch) if options.get("pretrained", True) else None
-    with _new_run(data_paths(data), fixed, model=model and str(model.resolve())) as (request, store, budget):
+    with _new_run(data_paths(data), fixed, model=model and str(model.resolve()), epochs=epochs) as (
+        request,
+        store,
+        budget,
+    ):
         launch(request, data_paths(data), store, budget, options)
     return open_run(store.folder)
 
@@ -74,6 +90,11 @@ def resume(
         request, state = store.value("request", RunRequest), store.value("position", SearchState)
         if request is None:
             raise InputError(f"{folder} has no checkpoint. To train its model on: netwright train DATA --arch {folder}")
+        if request.epochs and (budget is not None or options.get("workers") or options.get("ray")):
+            raise InputError(
+                f"{folder} trains for {request.epochs} epochs, in one process. "
+                f"To train its model on: netwright train DATA --arch {folder}"
+            )
         install_front(store)
         if state and state.finished and budget is None:
             if on_progress := options.get("progress"):
@@ -100,7 +121,7 @@ def _new_run(
     data: list[Path], options: Mapping[str, Any], **fields: object
 ) -> Iterator[tuple[RunRequest, Store, Budget]]:
     """Without `out`, its folder is the first of runs/NAME, runs/NAME-2, ... that does not exist."""
-    budget = _budget(options.get("budget", DEFAULTS["budget"]))
+    budget = _budget(DEFAULTS["budget"] if options.get("budget") is None else options["budget"])
     if not data:
         raise InputError("Give at least one folder or file as the data.")
     folder = Path(options.get("out") or unused(Path("runs", data[0].resolve().stem)))

@@ -14,13 +14,13 @@ from pydantic import ValidationError
 from netwright.api.inspection import read_data
 from netwright.core.errors import InputError, first_problem, require_keywords, require_seed
 from netwright.core.folders import whole_or_nothing
+from netwright.core.machine import usable_cores
 from netwright.core.options import Data, DataOptions, PathLike
 from netwright.core.speckle import PREVIEW, RECORD, Geometry, Simulation
 from netwright.core.units import parse_length
 from netwright.data.dataset import Dataset, Sample
 from netwright.data.poses import takes
 from netwright.runs.locking import require_unused
-from netwright.runtime.session import usable_cores
 
 if TYPE_CHECKING:
     from netwright.optics.simulator import Simulator

@@ -1,5 +1,6 @@
 """The commands that take a finished run further."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +13,14 @@ from netwright.cli.options import (
     ModelPath,
     RunPath,
     Runtime,
+    Tiles,
 )
 
 _Threads = Annotated[int | None, Option(help="The number that you will deploy with. By default, up to 4.")]
+_FORMATS = (
+    "onnx, onnx-fp16, onnx-int8, onnx-raw and onnx-raw-int8 (which suit TensorRT), ncnn, litert, litert-int8, "
+    "openvino or torch."
+)
 
 
 def report(
@@ -29,8 +35,8 @@ def report(
 
 def export(
     model: ModelPath,
-    format: Annotated[str, Option(help="onnx, onnx-fp16, onnx-int8, openvino or torch.")],
-    out: Annotated[Path | None, Option(help="A new file, or a folder for it. By default, here.")] = None,
+    format: Annotated[str, Option(help=_FORMATS)],
+    out: Annotated[Path | None, Option(help="A new folder. By default, one named after the model.")] = None,
     images: Images = None,
     as_json: Json = False,
 ) -> None:
@@ -41,9 +47,30 @@ def export(
     show(netwright.export(model, format, out=out, images=expand(images or ())), as_json, show_fields)
 
 
+def serve(
+    model: ModelPath,
+    port: Annotated[int, Option(help="0 takes any that is free.")] = 8000,
+    host: Annotated[str, Option(help="0.0.0.0 lets other machines in, and asks them for no password.")] = "127.0.0.1",
+    max_megabytes: Annotated[float, Option(help="The limit for one request.")] = 32,
+    threads: Annotated[
+        int | None, Option(help="Images that are worked on at once. By default, one for each core.")
+    ] = None,
+    tiles: Tiles = "auto",
+    runtime: Runtime = None,
+) -> None:
+    """Answer POST /predict over HTTP, as predict --json does."""
+    from netwright.core.machine import usable_cores
+
+    def ready(address: str) -> None:
+        print(f"Serving on {address}. Ctrl-C ends it.", file=sys.stderr, flush=True)
+
+    loaded = netwright.load(model, threads=usable_cores() if threads is None else threads, tiles=tiles, runtime=runtime)
+    netwright.serve(loaded, host=host, port=port, max_megabytes=max_megabytes, ready=ready)
+
+
 def profile(
     out: Annotated[Path, Option(help="A new file.")] = Path("profile.json"),
-    runtime: Runtime = "onnxruntime",
+    runtime: Annotated[str, Option(help="onnxruntime, openvino, cuda, ncnn or litert.")] = "onnxruntime",
     threads: _Threads = None,
     as_json: Json = False,
 ) -> None:
@@ -59,7 +86,7 @@ def profile(
 def bench(
     run: Annotated[Path, Argument(metavar="RUN", help="A run, or one model folder.")],
     images: Images = None,
-    runtime: Runtime = "onnxruntime",
+    runtime: Runtime = None,
     threads: _Threads = None,
     as_json: Json = False,
 ) -> None:

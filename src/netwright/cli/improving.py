@@ -24,7 +24,7 @@ def evaluate(
     robustness: Annotated[bool, Option("--robustness", help="Also attack a classifier with FGSM and BIM.")] = False,
     epsilon: Annotated[int | None, Option(help="The attacks' strength in grey levels. By default 8.")] = None,
     tiles: Tiles = "auto",
-    runtime: Runtime = "onnxruntime",
+    runtime: Runtime = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:

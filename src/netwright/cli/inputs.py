@@ -14,6 +14,7 @@ from netwright.cli.output import printable
 from netwright.core.errors import InputError
 from netwright.core.folders import is_image, list_files
 from netwright.runtime import video
+from netwright.runtime.live import CAPTURED, is_live, without_password
 from netwright.runtime.model import Model, Prediction
 
 
@@ -30,13 +31,16 @@ class Seen(NamedTuple):
 
     @property
     def fields(self) -> dict[str, Any]:
-        return {"image": self.path} | (
-            {"frame": self.frame, "seconds": self.image.info["seconds"]} if self.image else {}
-        )
+        info = self.image.info if self.image else {}
+        return {"image": self.path} | {key: info[key] for key in ("frame", "seconds", CAPTURED) if key in info}
 
 
 def expand(inputs: Sequence[str]) -> list[str]:
     """Paths of files, spelt as the user spelt them. A folder gives its images or, if it has none, its videos."""
+    if any(map(is_live, inputs)) and not all(Path(each).exists() for each in inputs):
+        if len(inputs) > 1:
+            raise InputError("A camera or a stream never ends, so it must be the only input.")
+        return list(inputs)
     files = []
     for given in inputs:
         path = Path(given)
@@ -46,8 +50,13 @@ def expand(inputs: Sequence[str]) -> list[str]:
         within = list(filter(is_image, listed)) or list(filter(video.is_video, listed))
         if path.is_dir() and not within:
             raise InputError(f"{given} holds no images.")
+        given = os.path.join(os.curdir, given) if is_live(given) and not within else given  # noqa: PTH118
         files += [os.path.join(given, file) for file in within] or [given]  # noqa: PTH118 (a Path would drop "./")
     return files
+
+
+def has_frames(file: str) -> bool:
+    return is_live(file) or video.is_video(Path(file))
 
 
 class Batch:
@@ -59,7 +68,7 @@ class Batch:
         self._failed = 0
 
     def results(self, model: Model, min_score: float | None) -> Iterator[Seen]:
-        for are_videos, run in itertools.groupby(enumerate(self.files), lambda each: video.is_video(Path(each[1]))):
+        for are_videos, run in itertools.groupby(enumerate(self.files), lambda each: has_frames(each[1])):
             files = dict(run)
             if are_videos:
                 for place, file in files.items():
@@ -79,7 +88,7 @@ class Batch:
 
     def _skip(self, file: str, error: InputError) -> None:
         self._failed += 1
-        if file in self._named or video.is_video(Path(file)) or self._failed == len(self.files):
+        if file in self._named or has_frames(file) or self._failed == len(self.files):
             self._faults.append(error)
         if len(self.files) > 1:
             report_skipped(error)
@@ -89,15 +98,19 @@ class Batch:
 
         def remembered() -> Iterator[Image.Image]:
             try:
-                for frame in video.frames(file, warn=report_skipped):
+                for frame in video.frames(file, warn=_report if is_live(file) else report_skipped):
                     waiting.append(frame)
                     yield frame
             except InputError as error:
                 self._skip(file, error)
 
         for found in model.stream(remembered(), min_score=min_score):
-            yield Seen(place, file, found, waiting[0].info["frame"], waiting.popleft())
+            yield Seen(place, without_password(file), found, waiting[0].info["frame"], waiting.popleft())
 
 
 def report_skipped(what: object) -> None:
-    print(printable(f"skipped {what}"), file=sys.stderr)
+    _report(f"skipped {what}")
+
+
+def _report(message: str) -> None:
+    print(printable(message), file=sys.stderr)

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import json
 import sys
 from pathlib import Path
@@ -44,14 +45,16 @@ def predict(
     image_ids: Annotated[Path | None, Option(help="A COCO file with ids for --coco. By default, file stems.")] = None,
     labels: Annotated[Path | None, Option(help="Save the images and results as a data set in this new folder.")] = None,
     format: Annotated[str | None, Option(help="Of a detector's --labels: coco (the default), yolo or labelme.")] = None,
+    track: Annotated[bool, Option("--track", help="Follow objects from frame to frame, and count them.")] = False,
+    line: Annotated[str | None, Option(metavar="X1,Y1,X2,Y2", help="Count the tracks that cross this line.")] = None,
     tiles: Tiles = "auto",
-    runtime: Runtime = "onnxruntime",
+    runtime: Runtime = None,
     as_json: Json = False,
 ) -> None:
-    """Run a model on images or videos."""
+    """Run a model on images, videos, a camera or a stream."""
     from netwright.cli import predicting
 
-    wanted = predicting.Wanted(as_json, out, heat_map, csv, coco, image_ids, labels, format)
+    wanted = predicting.Wanted(as_json, out, heat_map, csv, coco, image_ids, labels, format, track, line)
     predicting.predict(netwright.load(model, tiles=tiles, runtime=runtime), inputs, min_score, wanted)
 
 
@@ -117,7 +120,21 @@ def describe(
     show(netwright.describe(arch, classes=classes, size=size, task=task), as_json, show_fields)
 
 
-for _other in (deploying.report, deploying.export, deploying.profile, deploying.bench):
+@app.command()
+def weights(
+    names: Annotated[
+        list[str] | None, Argument(help="Backbones or teachers. By default, all that auto may use.")
+    ] = None,
+    only_list: Annotated[bool, Option("--list", help="Download nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Download and list pretrained weights, so that later searches need no network."""
+    from netwright.cli.output import show, show_weights
+
+    show({"weights": netwright.weights(names or (), download=not only_list)}, as_json, show_weights)
+
+
+for _other in (deploying.report, deploying.export, deploying.serve, deploying.profile, deploying.bench):
     app.command()(_other)
 app.command()(simulating.speckle)
 app.command()(simulating.poses)
@@ -125,10 +142,12 @@ app.command()(simulating.poses)
 
 def main() -> None:
     """Typer itself exits with 2 on a wrong option and with 130 on Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe's encoding lacks most letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="netwright")
     except ModuleNotFoundError as error:
-        sys.exit(f"error: this needs {error.name}, which an install for inference lacks. Install all of netwright.")
+        sys.exit(f"error: this needs {error.name}, which an install for inference lacks. Install all of Netwright.")
     except (NetwrightError, OSError) as error:
         from netwright.cli.output import printable
 

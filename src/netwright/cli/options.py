@@ -17,10 +17,14 @@ Data = Annotated[
     Argument(metavar="DATA...", help="A data set's folder, archive or annotation file. Several are merged."),
 ]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run for its recommended model.")]
-Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Images, videos, or folders of them.")]
+Inputs = Annotated[
+    list[str], Argument(metavar="INPUT...", help="Images, videos, folders, a stream's URL or a camera's number.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Size = Annotated[str | None, Option(metavar="WxH", help="The input size, if not the architecture's own.")]
-Runtime = Annotated[str, Option(help="onnxruntime, openvino or cuda.")]
+Runtime = Annotated[
+    str | None, Option(help="onnxruntime, openvino, cuda, ncnn or litert. By default, the model's own.")
+]
 Images = Annotated[list[str] | None, Option(help="An image or a folder to use, in place of those that the run keeps.")]
 Tiles = Annotated[str, Option(help="on, off, or auto to cut images up if resizing would erase objects.")]
 Threshold = Annotated[float | None, Option(help="The least cosine, in place of the one that is worked out.")]

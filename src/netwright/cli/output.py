@@ -70,6 +70,17 @@ def show_bench(found: dict[str, Any]) -> None:
     _show(table(("model", ">val score", ">ms here", recorded), rows))
 
 
+def show_weights(found: dict[str, Any]) -> None:
+    rows = [
+        (each["source"], each["name"], each["revision"][:10], each["licence"], "yes" if each["file"] else "no")
+        for each in found["weights"]
+    ]
+    _show(table(("backbone", "repository", "revision", "licence", "here"), rows))
+    notes = [each["note"] for each in found["weights"] if each["note"]]
+    homes = {f"They are in {Path(each['file']).parents[3]}." for each in found["weights"] if each["file"]}
+    print("", *map(printable, [*notes, *homes]), sep="\n")
+
+
 def show_front(run: Run, data: Sequence[Path] | None) -> None:
     rows = []
     for model in run.models:

@@ -10,6 +10,7 @@ from netwright.core.errors import InputError
 from netwright.core.files import require_new
 from netwright.runtime import video
 from netwright.runtime.drawing import draw_heat, mask_image
+from netwright.runtime.live import CAPTURED, is_live
 from netwright.runtime.model import Model
 
 
@@ -36,13 +37,13 @@ class Pictures:
     def save_picture(self, seen: Seen) -> None:
         path = self._pictures[seen.file]
         path.parent.mkdir(parents=True, exist_ok=True)
-        if seen.frame is None:
+        if seen.image is None:
             self._paint(self._model.read(seen.path), seen.found).save(path, quality=92)
             return
         if seen.file != self._recorded or self._recorder is None:
             self.close()
-            self._recorder, self._recorded = video.Recorder(path, Path(seen.path)), seen.file
-        self._recorder.add(self._paint(seen.image, seen.found))
+            self._recorder, self._recorded = video.Recorder(path, live=CAPTURED in seen.image.info), seen.file
+        self._recorder.add(self._paint(seen.image, seen.found), seen.image.info["seconds"])
 
     def close(self) -> None:
         recorder, self._recorder = self._recorder, None
@@ -51,6 +52,7 @@ class Pictures:
 
 
 def _picture_paths(images: Sequence[str], out: Path) -> list[Path]:
+    images = ["live.mp4" if is_live(image) else image for image in images]
     paths = [Path(os.path.abspath(image)) for image in images]  # noqa: PTH100 (resolving would rename links)
     root = os.path.commonpath([path.parent for path in paths])
     pictures = [out / path.relative_to(root) for path in paths]

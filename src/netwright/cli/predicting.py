@@ -1,22 +1,25 @@
 """`netwright predict`: from paths on the command line to lines and tables."""
 
+import itertools
 import json
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from netwright.cli import tables
-from netwright.cli.inputs import Batch, report_skipped
+from netwright.cli.inputs import Batch, Seen, has_frames, report_skipped
 from netwright.cli.labels import Labels, label_format
 from netwright.cli.output import printable
 from netwright.cli.pictures import Pictures
 from netwright.core.errors import InputError
 from netwright.core.files import require_new, write_text
 from netwright.core.folders import unused, whole_or_nothing
-from netwright.runtime import video
 from netwright.runtime.gallery import Gallery
+from netwright.runtime.live import is_live
 from netwright.runtime.model import Model
+from netwright.runtime.tracking import Tracker
 
 
 class Wanted(NamedTuple):
@@ -28,6 +31,8 @@ class Wanted(NamedTuple):
     image_ids: Path | None
     labels: Path | None
     format: str | None
+    track: bool
+    line: str | None
 
 
 def identify(
@@ -41,7 +46,7 @@ def identify(
         words = (
             f"{found.identity} ({'' if found.known else f'nearest {found.nearest}, '}similarity {found.similarity:.3f})"
         )
-        print(json.dumps(seen.fields | vars(found)) if as_json else printable(f"{seen.name}: {words}"))
+        print(json.dumps(seen.fields | vars(found)) if as_json else printable(f"{seen.name}: {words}"), flush=True)
     batch.raise_faults()
 
 
@@ -52,6 +57,7 @@ def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted
     # A segmenter's line names a file, so it always needs a folder.
     out = wanted.out or (unused(Path("predictions")) if segmenting and wanted.as_json else None)
     rows, detections = [], []
+    results = _tracked(batch, model, min_score, wanted.line) if wanted.track else batch.results(model, min_score)
     with ExitStack() as stack:
         pictures = stack.enter_context(closing(Pictures(model, files, out, heat_map=wanted.heat_map))) if out else None
         ids = tables.image_ids(files, wanted.image_ids) if wanted.coco else {}
@@ -59,7 +65,7 @@ def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted
         if wanted.labels:
             format, folder = label_format(model, wanted.format), stack.enter_context(whole_or_nothing(wanted.labels))
             labels = stack.enter_context(closing(Labels(folder, format, model.classes)))
-        for seen in batch.results(model, min_score):
+        for seen in _until_stopped(results) if is_live(files[0]) else results:
             found = seen.found
             if labels:
                 labels.add(seen)
@@ -69,21 +75,62 @@ def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted
             if pictures and wanted.out:
                 pictures.save_picture(seen)
             if wanted.as_json:
-                print(json.dumps(seen.fields | ({"mask": str(mask)} if mask else {}) | found.to_dict()))
+                print(json.dumps(seen.fields | ({"mask": str(mask)} if mask else {}) | found.to_dict()), flush=True)
             else:
-                print(printable(f"{seen.name}: {found.describe()}"))
+                print(printable(f"{seen.name}: {found.describe()}"), flush=True)
     if wanted.csv and rows:
         write_text(wanted.csv, tables.results_csv(rows))
     if wanted.coco and detections:
         write_text(wanted.coco, tables.coco_results(detections, ids))
     batch.raise_faults()
+    if is_live(files[0]):
+        raise KeyboardInterrupt
+
+
+def _until_stopped(results: Iterator[Seen]) -> Iterator[Seen]:
+    """A live source ends by Ctrl-C or SIGTERM. The frame in hand is then finished, and the files are saved."""
+    waiting, stopped = True, False
+
+    def stop(*_: object) -> None:
+        nonlocal stopped
+        stopped = True
+        if waiting:
+            raise KeyboardInterrupt
+
+    before = {each: signal.signal(each, stop) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with suppress(KeyboardInterrupt):
+            for seen in results:
+                waiting = False
+                yield seen
+                waiting = True
+                if stopped:
+                    break
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
+
+
+def _tracked(batch: Batch, model: Model, min_score: float | None, line: str | None) -> Iterator[Seen]:
+    """Each video is a sequence, and so are images that follow one another."""
+    try:
+        points = None if line is None else [float(each) for each in line.split(",")]
+    except ValueError:
+        points = []
+    tracker = Tracker(model, points, min_score=min_score)  # it is slow to load, so it comes before the first frame
+    for _, sequence in itertools.groupby(batch.results(model, 0), lambda seen: seen.image and seen.file):
+        for seen in sequence:
+            yield seen._replace(found=tracker.update(seen.found, seen.fields.get("seconds")))
+        tracker = Tracker(model, points, min_score=min_score)
 
 
 def _check(wanted: Wanted, model: Model, files: Sequence[str]) -> None:
-    model.spec.require(heat_map=wanted.heat_map, coco=wanted.coco)
+    model.spec.require(heat_map=wanted.heat_map, coco=wanted.coco, track=wanted.track)
+    if wanted.line and not wanted.track:
+        raise InputError("--line belongs to --track.")
     if wanted.out and not model.spec.draw:
         raise InputError(f"--out saves pictures, and {model.spec.noun} have none. Use --json or --csv.")
-    if wanted.coco and any(video.is_video(Path(file)) for file in files):
+    if wanted.coco and any(map(has_frames, files)):
         raise InputError("--coco is for images. For a video, use --json or --csv.")
     if wanted.heat_map and not wanted.out:
         raise InputError("--heat-map needs --out, the folder for the pictures.")

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from netwright.cli.output import printable, table
+from netwright.engine.budget import UNLIMITED
 from netwright.engine.progress import Progress, ProgressCallback
 
 _QUIET_SECONDS = 30  # the longest that plain output stays silent
@@ -19,7 +20,7 @@ _REFRESH_SECONDS = 0.25
 
 
 def _time(seconds: float) -> str:
-    return f"{int(seconds // 60)}:{int(seconds % 60):02}"
+    return "?" if seconds >= UNLIMITED else f"{int(seconds // 60)}:{int(seconds % 60):02}"
 
 
 @contextmanager

@@ -23,15 +23,18 @@ def search(data: Data, **options: Any) -> None:
     _run(netwright.search, data=data, **options)
 
 
-@taking(TrainOptions)
+@taking(TrainOptions, budget=None)
 def train(
     data: Data,
     arch: Annotated[str, Option(help=f"{ARCH_HELP} A model is fine-tuned.", rich_help_panel=MAIN)],
     size: Size = None,
+    epochs: Annotated[
+        int | None, Option(help="In place of --budget, which is otherwise 5m.", rich_help_panel=MAIN)
+    ] = None,
     **options: Any,
 ) -> None:
     """Train and export one architecture, or fine-tune a model."""
-    _run(netwright.train, data=data, arch=arch, size=size, **options)
+    _run(netwright.train, data=data, arch=arch, size=size, epochs=epochs, **options)
 
 
 @taking(MachineOptions)

@@ -4,6 +4,8 @@ import logging
 import os
 import pkgutil
 import secrets
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -21,15 +23,20 @@ def confined() -> Iterator[Any]:
     """Ray, set to start nodes that listen on loopback only and contact nothing.
 
     Even without the dashboard and usage statistics, a head node starts a server that asks cloud metadata addresses
-    where it is running. Ray has no switch for that one, so it is kept from starting.
+    where it is running. Ray has no switch for that one, so it is kept from starting. Only this reaches into Ray;
+    joining a cluster uses its public API alone.
     """
     switches = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with mock.patch.dict(os.environ, switches):
         ray = optional("ray", "ray")
-        with (
-            mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-            mock.patch("ray._private.node.Node.start_api_server"),
-        ):
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+                stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
+            except AttributeError, ImportError:
+                raise InputError(
+                    f"--ray local cannot keep Ray {ray.__version__} to this machine. Use --workers, or name a cluster."
+                ) from None
             yield ray
 
 
@@ -67,9 +74,11 @@ def _connect(address: str, stack: ExitStack) -> Any:
             raise InputError('This program is connected to Ray already. Use that cluster with ray="auto".')
         return ray
     own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if local else {}
+    handler = signal.getsignal(signal.SIGTERM)
     try:
-        with mock.patch("ray._private.utils.set_sigterm_handler"):  # the run has its own use for that signal
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray takes that signal, for which the run has its own use
     except (ConnectionError, ValueError) as error:
         raise InputError(f"Cannot join a Ray cluster at {address}: {error}") from None
     stack.callback(ray.shutdown)

@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import importlib.util
 import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,10 @@ class NetwrightError(Exception):
 
 class InputError(NetwrightError):
     """The user's files or options are at fault. The message names the cause and, where there is one, the remedy."""
+
+
+class UnconvertibleError(InputError):
+    """A runtime lacks what a network needs."""
 
 
 class NoLabelsError(InputError):
@@ -44,8 +49,9 @@ def optional(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        command = f'pip install "netwright[{extra}]"'
-        raise InputError(f"This needs the module {error.name}. Install it with: {command}") from None
+        place = "." if importlib.util.find_spec("torch") else "./inference"
+        command = f'pip install "{place}[{extra}]"'
+        raise InputError(f"This needs the module {error.name}. In Netwright's clone, run: {command}") from None
 
 
 def require_keywords(given: Collection[str], kind: Any) -> None:

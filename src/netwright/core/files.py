@@ -2,6 +2,8 @@
 
 import io
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -51,9 +53,19 @@ def write_bytes(path: Path, data: bytes) -> None:
             stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(new: Path, path: Path) -> None:
+    """Windows and its network shares refuse while a reader or a virus scanner has either file open."""
+    for pause in (0.01, 0.03, 0.1, 0.3, 1, 3):
+        with suppress(PermissionError):
+            new.replace(path)
+            return
+        time.sleep(pause)
+    new.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -40,6 +40,7 @@ SUFFIXES = frozenset(
 PADDING, SPREAD = 114, 58  # close to ImageNet's mean and deviation in every channel
 VOID = 255  # the label of a pixel that has none
 JPEG_END = b"\xff\xd9"
+UPLOAD = Path("the image")  # in messages, for one that is given as bytes
 _NO_DATA_TAG = 42113  # as GDAL writes it in a TIFF file
 _LARGE_JPEG = 2_000_000  # pixels
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")  # none of these starts another program
@@ -148,19 +149,23 @@ def from_array(array: NDArray[Any], pixel_range: PixelRange | None = None) -> Im
     return to_rgb(image) if image.mode == "RGBA" else image.convert("RGB")
 
 
-def read_image(path: Path, pixel_range: PixelRange | None = None, *, max_side: int | None = None) -> Image.Image:
+def read_image(
+    path: Path, pixel_range: PixelRange | None = None, *, max_side: int | None = None, data: bytes | None = None
+) -> Image.Image:
     """Decode a file. With `max_side`, a larger image is shrunk, and a JPEG is never decoded at full size."""
-    with opened(path) as (image, data):
+    with opened(path, data) as (image, data):
         if max_side is None or max(image.size) <= max_side:
             return to_rgb(image, pixel_range, data)
         image.draft("RGB", fitted_size(image.size, (max_side, max_side)))
         return fit(to_rgb(image, pixel_range, data), (max_side, max_side))
 
 
-def read_coarsely(path: Path, pixel_range: PixelRange | None, frame: Size, below: float) -> tuple[Image.Image, Size]:
+def read_coarsely(
+    path: Path, pixel_range: PixelRange | None, frame: Size, below: float, data: bytes | None = None
+) -> tuple[Image.Image, Size]:
     """An image that is about to be resized to `frame`, and its upright size. A large JPEG whose sides are under
     `below` is decoded at a half, a quarter or an eighth of them, so long as that leaves twice the frame."""
-    with opened(path) as (image, data):
+    with opened(path, data) as (image, data):
         size = image.size
         if not (math.prod(size) >= _LARGE_JPEG and max(size) < below and image.draft("RGB", (2 * max(frame),) * 2)):
             image = to_rgb(image, pixel_range, data)

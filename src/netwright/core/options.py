@@ -29,9 +29,9 @@ class DataOptions(TypedDict, total=False):
 
 
 class MachineOptions(TypedDict, total=False):
-    device: Annotated[str | None, Help(MAIN, "Where to train: auto, cpu, cuda or cuda:N.")]
+    device: Annotated[str | None, Help(MAIN, "Where to train: auto, cpu, cuda, cuda:N or mps.")]
     threads: Annotated[int | None, Help(MACHINE, "CPU threads. By default, all cores train and up to 4 are timed.")]
-    workers: Annotated[int | None, Help(MACHINE, "Processes that train at once. By default, one for each GPU.")]
+    workers: Annotated[int | None, Help(MACHINE, "Processes that train at once. By default, by GPUs or cores.")]
     ray: Annotated[str | None, Help(MACHINE, "The address of a Ray cluster to train on, or local to start one.")]
     tensorboard: Annotated[PathLike | None, Help(TRAINING, "A folder in which to log training curves for TensorBoard.")]
     mlflow: Annotated[str | None, Help(TRAINING, "The address of an MLflow server to log training curves to.")]
@@ -41,7 +41,7 @@ class MachineOptions(TypedDict, total=False):
 class RunOptions(MachineOptions, total=False):
     budget: Annotated[str | float, Help(MAIN, "Wall time for the whole command, such as 90s, 5m or 2h.", "5m")]
     out: Annotated[PathLike | None, Help(MAIN, "A new or empty folder for the run. By default, one under runs/.")]
-    runtime: Annotated[str | None, Help(MACHINE, "Measure latency in onnxruntime (the default), openvino or cuda.")]
+    runtime: Annotated[str | None, Help(MACHINE, "Measure latency in onnxruntime, openvino, cuda, ncnn or litert.")]
     pretrained: Annotated[bool, Help(TRAINING, "Start from ImageNet weights, downloaded from huggingface.co.", True)]
     seed: Annotated[int, Help(TRAINING, "Seeds weights, augmentation and proposals.", 0)]
     recipe: Annotated[PathLike | Mapping[str, Any] | None, Help(TRAINING, "A YAML file of training settings.")]
@@ -64,6 +64,8 @@ class TrainOptions(RunOptions, DataOptions, total=False):
 
 class SearchOptions(TrainOptions, total=False):
     max_latency: Annotated[str | float | None, Help(MAIN, "A hard limit for one image, such as 5ms.")]
+    size: Annotated[str | tuple[int, int] | None, Help(SEARCH, "The largest input, as WxH.")]
+    fixed_size: Annotated[bool, Help(SEARCH, "Give every model an input of just that size.", False)]
     target: Annotated[PathLike | None, Help(MACHINE, "A file from netwright profile: optimise for that machine.")]
     space: Annotated[str, Help(SEARCH, "auto, sm-nas, spinenet or auto-deeplab.", "auto")]
     strategy: Annotated[str, Help(SEARCH, "auto, evolution, surrogate, controller, random or differentiable.", "auto")]

@@ -1,9 +1,13 @@
 """Libraries' warnings."""
 
 import logging
+import os
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_REDIRECTING = threading.Lock()
 
 
 @contextmanager
@@ -16,3 +20,16 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+@contextmanager
+def without_native_messages() -> Iterator[None]:
+    """For libraries that write to standard error from C++, and have no switch for it."""
+    with _REDIRECTING, open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        kept = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept, 2)
+            os.close(kept)

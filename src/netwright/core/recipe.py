@@ -12,6 +12,8 @@ type _Beta = Annotated[float, Field(ge=0, lt=1)]
 # Detectors with anchors are heavy and slow to start, so they take more steps. A whole image gives one label to learn.
 _BATCH_FACTORS = {"dense": 1, "mask": 1, "retina": 0.5, "rcnn": 0.5}
 _STEPS_TO_TUNE = {False: 1_000_000, True: 60_000}  # the budget from which a foundation model is fine-tuned, by GPU use
+_MEMORY_TO_TUNE, _MEMORY_SHARE = 11e9, 0.6  # the second of a GPU's, for one step
+_BYTES_FOR_A_PIXEL = 1700  # about what a step of ResNet-50 holds in float32
 
 
 def doublings(step_budget: float) -> int:
@@ -46,19 +48,26 @@ class Recipe(Value):
 
     @classmethod
     def for_budget(
-        cls, seconds: float, step_budget: float, *, pretrained: bool, head: str = "dense", gpu: bool = False
+        cls, seconds: float, step_budget: float, *, pretrained: bool, head: str = "dense", gpu_memory: float = 0
     ) -> Self:
+        """`gpu_memory` is in bytes, and 0 on a CPU."""
+        pace, more = step_budget / seconds, min(doublings(step_budget), 6)
+        batch, tunes = 8 if pace < 60 else 16, step_budget >= _STEPS_TO_TUNE[bool(gpu_memory)]
+        if gpu_memory:  # Python allows few more steps than on a CPU, so the speed goes into larger ones
+            fitting = _MEMORY_SHARE * gpu_memory / (_BYTES_FOR_A_PIXEL * (224 + 64 * more) ** 2)
+            batch = 2 ** max(2, math.floor(math.log2(min(max(16, math.sqrt(pace)), fitting, 128))))
+            tunes &= gpu_memory >= _MEMORY_TO_TUNE
         return cls(
-            batch_size=round((8 if step_budget / seconds < 60 else 16) * _BATCH_FACTORS.get(head, 4)),
+            batch_size=round(batch * _BATCH_FACTORS.get(head, 4)),
             learning_rate=4e-3 / (1 + doublings(step_budget)),
             backbone_rate=0.4 if pretrained else 1.0,
             frozen_start=pretrained and step_budget < 10_000,
-            foundation_rate=0.01 * (step_budget >= _STEPS_TO_TUNE[gpu]) if pretrained else 0.1,
+            foundation_rate=0.01 * tunes if pretrained else 0.1,
             distillation=4.0 * (head == "class"),
             favour_rare=True,
             muon=head not in ("retina", "rcnn"),
-            least_crop=128 + 64 * min(doublings(step_budget), 6),
-            most_crop=224 + 64 * min(doublings(step_budget), 6),
+            least_crop=128 + 64 * more,
+            most_crop=224 + 64 * more,
         )
 
 

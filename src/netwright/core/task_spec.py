@@ -65,7 +65,9 @@ TASKS = {  # where a format serves several, the first is the default
             draw="netwright.runtime.drawing:draw",
             advice="netwright.tasks.detect.advice",
             class_metric="AP",
-            options=frozenset({"tiles", "suppression", "min_score", "heat_map", "coco", "teacher", "unlabelled"}),
+            options=frozenset(
+                {"tiles", "suppression", "min_score", "heat_map", "coco", "track", "teacher", "unlabelled"}
+            ),
             spaces=("auto", "sm-nas", "spinenet"),
         ),
         TaskSpec(

@@ -17,6 +17,7 @@ from netwright.core.recipe import DEFAULT_RECIPE, Recipe
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.data.pasting import Piece, paste, paste_at_once
+from netwright.data.uploading import upload
 
 _EDGE_BIAS = 0.15  # crops are drawn from beyond the image and pushed back in, or borders would rarely be seen
 _VISIBLE = 0.3  # a box with less of its area in the crop is left out
@@ -126,11 +127,11 @@ class Augmenter:
             shift = corner + flipped * size - start * signed
             placements.append(Placement(signed * extent / sample.size, shift, np.concatenate([corner, corner + size])))
         self.cuts.extend(zip(samples, placements, strict=True))
-        pasted = paste_at_once(pieces, crop, self.device) if self.device.type == "cuda" else paste(pieces, crop)
+        pasted = paste(pieces, crop) if self.device.type == "cpu" else paste_at_once(pieces, crop, self.device)
         return pasted, placements
 
     def recolour(self, images: Tensor) -> Tensor:
         """Change contrast and brightness. Hue stays, since it often decides the class."""
         draws = self.rng.uniform(-1, 1, (len(images), 1, 1, 1, 2)) * (self.recipe.contrast, self.recipe.brightness)
-        contrast, brightness = torch.from_numpy(draws.astype(np.float32)).to(images.device).unbind(4)
+        contrast, brightness = upload(draws.astype(np.float32), images.device).unbind(4)
         return images.float().mul_(1 + contrast).add_(brightness - PADDING * contrast)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from netwright.core.images import PADDING, Pixels, Size
+from netwright.data.uploading import upload
 
 
 class Piece(NamedTuple):
@@ -37,9 +38,9 @@ def paste_at_once(pieces: Sequence[Piece], canvas: Size, device: torch.device) -
     for source, piece, (width, height) in zip(sources.numpy(), pieces, extents, strict=True):
         source[:height, :width] = piece.pixels  # what lies beyond it gets no weight
     table = np.array([(extent, *piece[1:]) for piece, extent in zip(pieces, extents, strict=True)], np.float32)
-    columns, rows = torch.from_numpy(table).to(device).permute(2, 1, 0)[..., None, None]
+    columns, rows = upload(table, device).permute(2, 1, 0)[..., None, None]
     across, down = _weights(columns, canvas[0], sources.shape[2]), _weights(rows, canvas[1], sources.shape[1])
-    x = sources.to(device, non_blocking=True).float() - PADDING
+    x = upload(sources, device).float() - PADDING
     return torch.einsum("nyh,nhwc,nxw->nyxc", down, x, across).add_(PADDING).contiguous()
 
 

@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from netwright.core.errors import UnconvertibleError
 from netwright.core.files import Value
 from netwright.core.images import PADDING
+from netwright.deploy.conversion import open_in
 from netwright.deploy.features import features
 from netwright.deploy.timing import LatencyMeter, describe_machine
 from netwright.runtime.card import Latency
-from netwright.runtime.session import open_graph
 
 BUNDLE = "probes.tar.xz"
 _FOLDS, _TURNS = 10, 5
@@ -41,13 +42,16 @@ class Profile(Value):
     @classmethod
     def measure(cls, runtime: str, threads: int, progress: Callable[[int, int], None]) -> Self:
         machine, meter, amounts, ratios = describe_machine(runtime, threads), LatencyMeter(), [], []
-        for total, (width, height), work, graph in probes():
-            call = functools.partial(
-                open_graph(graph, threads, runtime), np.full((1, height, width, 3), PADDING, np.uint8)
-            )
+        for done, (total, (width, height), work, graph) in enumerate(probes()):
+            progress(done, total)
+            try:
+                infer = open_in(graph, threads, runtime)
+            except UnconvertibleError:  # so a search for this runtime will meet no such network
+                continue
+            call = functools.partial(infer, np.full((1, height, width, 3), PADDING, np.uint8))
             ratios.append(meter.measure_ms([call], _TURNS) / meter.usual_ms)
             amounts.append(work)
-            progress(len(ratios), total)
+        progress(total, total)
         meter.recalibrate()
         times, errors = np.array(ratios) * meter.usual_ms, []
         for fold in range(_FOLDS):

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 type Clock = Callable[[], float]  # in seconds. All the engine's times come from one, which tests replace.
 
 
+UNLIMITED = 1e9  # seconds
+
+
 class Budget:
     def __init__(self, seconds: float, clock: Clock = time.monotonic) -> None:
         self.seconds, self._clock = seconds, clock

@@ -11,18 +11,20 @@ from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError
 from netwright.core.files import Value
 from netwright.data.dataset import Dataset, Sample
-from netwright.engine.budget import Budget
+from netwright.engine.budget import UNLIMITED, Budget
 from netwright.engine.evaluator import FEWEST_INPUTS, Evaluator
-from netwright.engine.policy import SearchPolicy
+from netwright.engine.policy import SearchPolicy, Speed
 from netwright.engine.request import RunRequest
 from netwright.engine.teacher_choice import steps_for_an_image
 from netwright.spaces.base import Space
-from netwright.training.device import steps_per_second
+from netwright.training.device import gpu_memory, steps_per_second
 
 _LEAST_SECONDS, _LEAST_PASSES = 10, 200  # a few steps, one score and one export: fixed, and in calls of the model
 _WHOLE_PASSES = 10  # over all tiles of an image
 _DECODING_SHARE = 0.08  # of the budget, at most, for validation images
 _TEACHER_SCORING = 0.1  # of the budget, at most
+_UNHURRIED_PROXY = 100  # images, in a run without a budget
+_USUAL_PACE, _USUAL_BATCH = 15, 8  # of small training steps on two cores
 _OF_ONE_IDENTITY = 10  # validation images, before each other identity has had its turn
 
 
@@ -45,13 +47,25 @@ class Calibration(Value):
 
 
 def measure_speed(
-    request: RunRequest, budget: Budget, device: torch.device, pool: WorkerPool | None
-) -> tuple[float, float]:
-    """Seconds of one worker's time that the budget is worth, and the small training steps that fit in those.
-    Workers that train the same weights add larger batches rather than more steps, which is worth less."""
+    request: RunRequest,
+    budget: Budget,
+    device: torch.device,
+    pool: WorkerPool | None,
+    saved: Calibration | None,
+    images: int,
+) -> Speed:
+    """Workers that train the same weights add larger batches rather than more steps, which is worth less."""
+    if request.epochs:  # so that the plan is the same every time
+        steps = request.epochs * images / _USUAL_BATCH
+        return Speed(steps / _USUAL_PACE, steps, _USUAL_PACE)
     separate = request.request.space != "auto" and not request.request.differentiable
     seconds = budget.seconds * (pool.size if pool else 1) ** (1 if separate else 0.5)
-    return seconds, seconds * (pool.steps_per_second() if pool else steps_per_second(device))
+    if saved:
+        seconds, pace = saved.worker_seconds, saved.capacity / saved.worker_seconds
+    else:
+        pace = pool.steps_per_second() if pool else steps_per_second(device)
+    cpu_pace = pace if saved or (device.type == "cpu" and not pool) else steps_per_second(torch.device("cpu"))
+    return Speed(seconds, saved.capacity if saved else seconds * pace, cpu_pace, gpu_memory(device))
 
 
 def calibrate(
@@ -59,7 +73,7 @@ def calibrate(
     evaluator: Evaluator,
     policy: SearchPolicy,
     budget: Budget,
-    speed: tuple[float, float],
+    speed: Speed,
     teacher: Architecture | None,
 ) -> Calibration:
     """Refuses a budget or a latency limit that cannot be met."""
@@ -78,14 +92,19 @@ def calibrate(
         fewest, plenty = 8 * fewest, 10
     most = max(fewest, min(round(policy.final_share * affordable), plenty * max(300, round(budget.seconds))))
     if teacher:  # which is scored on the same images
-        most = max(fewest, min(most, round(_TEACHER_SCORING * speed[1] / steps_for_an_image(teacher))))
+        most = max(
+            fewest, min(most, round(_TEACHER_SCORING * budget.seconds * speed.cpu_pace / steps_for_an_image(teacher)))
+        )
     until, count = budget.now() + _DECODING_SHARE * budget.seconds, 0
     with budget.spending("reading"):
         while count < min(most, len(samples)) and (not count or budget.now() < until):
             count += len(evaluator.cache.get(samples[count : min(count + fewest, most)]))
     proxy = min(round(policy.proxy_share * affordable), plenty * max(40, round(budget.seconds / 2.5)))
+    proxy = plenty * _UNHURRIED_PROXY if budget.seconds >= UNLIMITED else proxy
     validation = count, min(count, max(fewest, proxy))
-    return Calibration(worker_seconds=speed[0], capacity=speed[1], seeds=tuple(seeds.items()), validation=validation)
+    return Calibration(
+        worker_seconds=speed.seconds, capacity=speed.steps, seeds=tuple(seeds.items()), validation=validation
+    )
 
 
 def ordered_validation(dataset: Dataset) -> list[Sample]:

@@ -16,6 +16,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.images import PADDING, Pixels
 from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
+from netwright.deploy.conversion import open_in
 from netwright.deploy.export import export_module, export_onnx, portable, trace_onnx
 from netwright.deploy.profile import Profile
 from netwright.deploy.timing import LatencyMeter, describe_machine
@@ -26,11 +27,12 @@ from netwright.nets.network import Network, count_macs, count_params
 from netwright.nets.trellis.latency import Times
 from netwright.runs.store import INT8
 from netwright.runtime.card import Latency
-from netwright.runtime.session import Infer, open_graph
+from netwright.runtime.session import ONNX_RUNTIMES, Infer, open_graph
 from netwright.runtime.tiles import Layout, graph_inputs
 from netwright.tasks.assessment import Assessment
 from netwright.tasks.base import Labeller
 from netwright.tasks.mirroring import safe_flips, with_every_class
+from netwright.training.memory import persist
 from netwright.training.packing import pack
 
 FEWEST_INPUTS = 16  # images or tiles, for timing and for any score
@@ -87,14 +89,21 @@ class Evaluator:
         samples = with_every_class(self.proxy, training) if self._task.dataset.spec.has_classes else self.proxy
         validator = self._task.validator(samples)
         classes = np.unique(np.concatenate([each.labels for each in training]))
-        with self._weights.scoring(architecture) as network:
+
+        def test(network: Network) -> Flips | None:
             respond = functools.partial(validator.respond, network)
             return safe_flips(respond, classes.tolist(), self._policy.flip_tolerance, whole=architecture.image_level)
 
+        return self._weights.scored(architecture, test)
+
     def labeller(self, architecture: Architecture) -> tuple[float, Labeller]:
         """A candidate's proxy fitness, and a copy of it as it is now that labels images."""
-        with self._weights.scoring(architecture) as network:
-            return self.proxy_validator.labeller(copy.deepcopy(network))
+
+        def copied(network: Network) -> tuple[float, Labeller]:
+            fitness, label = self.proxy_validator.labeller(own := copy.deepcopy(network))
+            return fitness, lambda samples: persist(own, lambda: label(samples))
+
+        return self._weights.scored(architecture, copied)
 
     def tiles(self, architecture: Architecture) -> int:
         """Of a typical validation image."""
@@ -122,7 +131,8 @@ class Evaluator:
         """Of a supernet's operators, at the widths of `like`."""
 
         def time(layer: torch.nn.Module, example: torch.Tensor) -> float:
-            infer = self._open(export_module(layer.eval(), example))
+            runtime = self.target.runtime if self.target.runtime in ONNX_RUNTIMES else "onnxruntime"
+            infer = open_graph(export_module(layer.eval(), example), self.target.threads, runtime)
             return self.meter.measure_ms([functools.partial(infer, example.numpy())], turns=1)
 
         with self._budget.spending("timing"):
@@ -135,9 +145,9 @@ class Evaluator:
             network = self._weights.recalibrated(architecture, final=True)
             kind = architecture.head.kind, architecture.soft_iou
             if kind not in self._choices or architecture.spec.labels != "boxes":
-                self._choices[kind] = self.proxy_validator.tune(network)
+                self._choices[kind] = persist(network, lambda: self.proxy_validator.tune(network))
             for choice in self._choices[kind]:
-                graph = self._to_onnx(export_onnx, network, choice)
+                graph = persist(network, functools.partial(self._to_onnx, export_onnx, network, choice))
                 latency = self._latency(graph, architecture, self.target.profile, turns=9, joined=True)
                 if latency <= self.limit.ms:
                     break
@@ -154,7 +164,9 @@ class Evaluator:
             return None
         samples = self._weights.trainer.samples
         some = [samples[i] for i in np.random.default_rng(0).permutation(len(samples))[: len(self.proxy)]]
-        return self._task.validator(some).score(network) if any(each.objects for each in some) else None
+        if not any(each.objects for each in some):
+            return None
+        return persist(network, lambda: self._task.validator(some).score(network))
 
     def quantise(self, architecture: Architecture, model: ExportedModel) -> tuple[float, ExportedModel | None]:
         """The latency of a model's int8 version, and that version if it is faster. Training images calibrate it."""
@@ -176,7 +188,7 @@ class Evaluator:
             return exporter(graph, network.architecture.size, network.architecture.spec.outputs)
 
     def _open(self, graph: bytes) -> Infer:
-        return open_graph(graph, self.target.threads, self.target.runtime)
+        return open_in(graph, self.target.threads, self.target.runtime)
 
     def _assess(self, graph: bytes, architecture: Architecture, choice: object) -> Assessment:
         with self._budget.spending("scoring"):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from netwright.core.errors import NO_MEMORY, NetwrightError, is_out_of_memory
+from netwright.core.errors import NO_MEMORY, NetwrightError, UnconvertibleError, is_out_of_memory
 
 _LOG = logging.getLogger(__name__)
 
@@ -22,6 +22,8 @@ class CandidateError(NetwrightError):
 def failing_as(activity: str) -> Iterator[None]:
     try:
         yield
+    except UnconvertibleError as error:
+        raise CandidateError(str(error)) from error
     except NetwrightError, OSError:
         raise
     except Exception as error:  # ONNX Runtime's errors have no narrower base

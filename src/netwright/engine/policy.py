@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from netwright.core.files import Value
 from netwright.core.recipe import Share, doublings
+
+
+class Speed(NamedTuple):
+    seconds: float  # of one worker's time, that the budget is worth
+    steps: float  # the small training steps that fit in those: the step budget
+    cpu_pace: float  # such steps in a second on the CPU, which scores and times the files wherever they were trained
+    gpu_memory: float = 0  # bytes
 
 
 class SearchPolicy(Value):

@@ -5,6 +5,7 @@ killed at any moment has either its old front or its new one.
 """
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,11 +30,11 @@ from netwright.report.page import write_report
 from netwright.runs.evidence import Evidence, recommend
 from netwright.runs.folder import MODELS, STAGED, Entry, Front, install_front
 from netwright.runs.store import INT8
-from netwright.runtime.card import CARD, GRAPH, WEIGHTS, Card, LargeImages, Matching, Resize, Thresholds
+from netwright.runtime.card import CARD, GRAPH, WEIGHTS, Card, LargeImages, Matching, Pretrained, Resize, Thresholds
 from netwright.spaces.sizing import Sizer, frame
 
 
-def publish(scheduler: Scheduler[Any]) -> None:
+def publish(scheduler: Scheduler[Any], origins: Mapping[str, Pretrained]) -> None:
     """After an interruption, the models are provisional: no trial ends, and resuming goes on training them."""
     log, evaluator = scheduler.log, scheduler.evaluator
     store, state = log.store, log.state
@@ -47,7 +48,7 @@ def publish(scheduler: Scheduler[Any]) -> None:
         finalizer = Finalizer(scheduler, earlier)
         finalizer.run()
         front, state.finished = finalizer.front, not log.stop.is_set()
-        staged = {each: _stage(log, evaluator, each) for each in front}
+        staged = {each: _stage(log, evaluator, each, origins) for each in front}
         if state.finished:
             _record(log, finalizer.exported + earlier, {each: entry for each, (entry, _) in staged.items()})
             store.set_facts(order=scheduler.strategy.order, flips=asdict(log.weights.trainer.flips))
@@ -95,14 +96,16 @@ def _announce(log: TrialLog, evaluator: Evaluator, models: dict[Entry, Evidence]
         reason=reason,
         finished=log.state.finished,
         models=tuple(models),
-        budget_seconds=budget.seconds,
+        budget_seconds=log.length,
         seconds=budget.breakdown(),
     )
     facts = {Evidence.fact(entry.name): evidence for entry, evidence in models.items()}
     log.store.set_facts(front=front, **facts, **{"last front": front} if front.finished else {})
 
 
-def _stage(log: TrialLog, evaluator: Evaluator, exported: FrontCandidate) -> tuple[Entry, Evidence]:
+def _stage(
+    log: TrialLog, evaluator: Evaluator, exported: FrontCandidate, origins: Mapping[str, Pretrained]
+) -> tuple[Entry, Evidence]:
     model, architecture = exported.model, exported.candidate.architecture
     if isinstance(model, Entry):
         evidence = Evidence.of(log.store, model.name)
@@ -112,6 +115,7 @@ def _stage(log: TrialLog, evaluator: Evaluator, exported: FrontCandidate) -> tup
     name += f"-{INT8}" * exported.candidate.quantised + "-early" * (not log.state.finished)
     name = unused(log.store.folder / MODELS / name).name
     home, card = log.store.folder / STAGED / name, _card(log, evaluator, architecture, model)
+    card = card.replace(pretrained=_pretrained(log, architecture, origins))
     home.mkdir(parents=True)
     write_bytes(home / GRAPH, model.graph)
     write_bytes(home / WEIGHTS, model.weights)
@@ -131,6 +135,13 @@ def _stage(log: TrialLog, evaluator: Evaluator, exported: FrontCandidate) -> tup
         predicted=card.latency.predicted,
     )
     return entry, _evidence(log, evaluator, exported.candidate.number, model)
+
+
+def _pretrained(log: TrialLog, architecture: Architecture, origins: Mapping[str, Pretrained]) -> tuple[Pretrained, ...]:
+    """All that a model may have learnt from: its own start, and a teacher that shared its weights or taught it."""
+    sources = *architecture.sources, *(log.teacher.architecture.sources if log.teacher else ())
+    inherited = map(Pretrained.model_validate, log.store.fact("inherited", []))
+    return tuple(dict.fromkeys([*inherited, *(origins[each] for each in sources if each in origins)]))
 
 
 def _card(log: TrialLog, evaluator: Evaluator, architecture: Architecture, model: ExportedModel) -> Card:

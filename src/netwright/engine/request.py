@@ -49,6 +49,7 @@ class RunRequest(Value):
     int8: bool = False
     target: Profile | None = None
     model: str | None = None  # the folder of one to fine-tune
+    epochs: int | None = None  # in place of a budget
     demo: bool = False
     more: tuple[tuple[str, str], ...] = ()  # `data` and `beside` of each further source
 

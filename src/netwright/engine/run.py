@@ -10,6 +10,7 @@ import torch
 from netwright.cluster.pool import WorkerPool
 from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError
+from netwright.core.machine import usable_cores
 from netwright.core.parts import working_size
 from netwright.core.recipe import Recipe
 from netwright.data.augment import Flips
@@ -23,26 +24,30 @@ from netwright.engine.executors.local import LocalExecutor
 from netwright.engine.executors.parallel import ParallelExecutor
 from netwright.engine.executors.spec import TrainingSpec
 from netwright.engine.latency_limit import LatencyLimit
-from netwright.engine.policy import SearchPolicy
+from netwright.engine.policy import SearchPolicy, Speed
 from netwright.engine.progress import Progress, ProgressCallback
 from netwright.engine.publish import publish
 from netwright.engine.request import RunRequest
 from netwright.engine.resume import take_up
 from netwright.engine.schedulers.base import Scheduler
 from netwright.engine.schedulers.differentiable import DifferentiableScheduler
+from netwright.engine.schedulers.epochs import EpochScheduler
 from netwright.engine.schedulers.multi_trial import MultiTrialScheduler
 from netwright.engine.schedulers.weight_sharing import WeightSharingScheduler
 from netwright.engine.signals import StoppedError, stoppable
 from netwright.engine.state import SearchState
 from netwright.engine.teacher_choice import choose_teacher
 from netwright.engine.trial_log import TrialLog
-from netwright.nets.families import cached_weights, fetch_weights
+from netwright.nets.families import SPARE
+from netwright.nets.hub import cached_weights, fetch_weights, origin
 from netwright.runs import sample_images
 from netwright.runs.notes import shareable
 from netwright.runs.store import Store
-from netwright.runtime.session import timing_threads, usable_cores
+from netwright.runtime.card import CARD, Card
+from netwright.runtime.session import timing_threads
+from netwright.spaces.auto import AutoSpace
 from netwright.spaces.base import PublishedSpace, Space
-from netwright.training.device import prepared
+from netwright.training.device import describe_device, prepared
 from netwright.training.packing import pack
 from netwright.training.transfer import transferred
 
@@ -66,15 +71,16 @@ def run_search(
     threads = min(request["threads"] or torch.get_num_threads(), usable_cores())
     with prepared(threads), budget.spending("setup"):
         statistics = Statistics.of(dataset.split("train"))
-        speed = (saved.worker_seconds, saved.capacity) if saved else measure_speed(request, budget, device, pool)
-        space = request.request.make_space(dataset, statistics, speed[1], request.tiles)
-        gpu = device.type == "cuda"
-        policy, recipe = settings = _policy_and_recipe(request, store, space, speed, gpu=gpu)
-        files = _pretrained(space.sources if request["pretrained"] and not request.model else [], budget, on_progress)
+        speed = measure_speed(request, budget, device, pool, saved, len(dataset.split("train")))
+        space = request.request.make_space(dataset, statistics, speed.steps, request.tiles)
+        policy, recipe = settings = _policy_and_recipe(request, store, space, speed)
+        trainers = f"{pool.size} workers" if pool else describe_device(device)
+        on_progress(Progress(budget.now(), budget.seconds, "setup", message=f"training on {trainers}"))
+        files = _backbones(space, saved, budget, on_progress) if request["pretrained"] and not request.model else {}
         teacher = (
             store.value("teacher", Architecture)
             if saved
-            else choose_teacher(request, dataset, statistics, settings, speed, gpu=gpu)
+            else choose_teacher(request, dataset, statistics, settings, speed)
         )
         try:
             files |= _pretrained(teacher.sources if teacher else [], budget, on_progress)
@@ -111,7 +117,8 @@ def run_search(
             )
             evaluator.use_validation(*calibration.validation)
             if not saved:
-                store.set_facts(device=str(device), notice=space.notice if isinstance(space, PublishedSpace) else None)
+                store.set_facts(device=str(device), trained_on=trainers, inherited=_inherited(request.model))
+                store.set_facts(notice=space.notice if isinstance(space, PublishedSpace) else None)
                 for message in _record_start(store, request, dataset, spec, calibration, evaluator, budget):
                     on_progress(Progress(budget.now(), budget.seconds, "setup", message=message))
             local = LocalExecutor(weights, evaluator.proxy_validator)
@@ -131,28 +138,30 @@ def run_search(
                     log.save()
                     if pool:
                         pool.close()  # their jobs would disturb the timing
-                publish(scheduler)
+                publish(scheduler, {source: origin(source, file) for source, file in files.items()})
                 if stop.is_set():
                     raise KeyboardInterrupt
 
 
 def _scheduler(request: RunRequest, space: Space) -> type[Scheduler[Any]]:
+    if request.epochs:
+        return EpochScheduler
     if request.request.differentiable:
         return DifferentiableScheduler
     return MultiTrialScheduler if isinstance(space, PublishedSpace) else WeightSharingScheduler
 
 
-def _policy_and_recipe(
-    request: RunRequest, store: Store, space: Space, speed: tuple[float, float], *, gpu: bool
-) -> tuple[SearchPolicy, Recipe]:
+def _policy_and_recipe(request: RunRequest, store: Store, space: Space, speed: Speed) -> tuple[SearchPolicy, Recipe]:
     """A run keeps those that it began with. Every run has the main fields in its `plan`, and some have no more."""
     if plan := store.fact("plan"):
         recipe = plan.pop("recipe") | {"least_crop": plan.pop("least_crop")}
         policy = store.value("policy", SearchPolicy) or SearchPolicy(**plan)
         return policy, store.value("recipe", Recipe) or Recipe(**recipe)
     pretrained = request["pretrained"] and bool(space.sources or request.model)
-    recipe = Recipe.for_budget(*speed, pretrained=pretrained, head=space.seeds()[0].head.kind, gpu=gpu)
-    policy = SearchPolicy.for_budget(speed[1])
+    recipe = Recipe.for_budget(
+        speed.seconds, speed.steps, pretrained=pretrained, head=space.seeds()[0].head.kind, gpu_memory=speed.gpu_memory
+    )
+    policy = SearchPolicy.for_budget(speed.steps)
     return policy.replace(**request["policy"] or {}), recipe.replace(**request["recipe"] or {})
 
 
@@ -206,6 +215,28 @@ def _start(model: str | None, space: Space, dataset: Dataset, checkpoint: Checkp
     if model and fresh:
         checkpoint.save(START, transferred(Path(model), space.seeds()[0], dataset.classes))
     return pack(checkpoint.load(START)) if model else None
+
+
+def _inherited(model: str | None) -> list[dict[str, Any]]:
+    """The pretrained weights that a model to fine-tune began with."""
+    return [dict(each) for each in Card.read(Path(model, CARD)).pretrained] if model else []
+
+
+def _backbones(
+    space: Space, saved: Calibration | None, budget: Budget, on_progress: ProgressCallback
+) -> dict[str, Path]:
+    """The space loses a spare family whose weights cannot be had, unless the run has begun with it."""
+    begun = {source for seed, _ in (saved.seeds if saved else ()) for source in seed.sources}
+    spare = [each for each in space.sources if each in SPARE and each not in begun and isinstance(space, AutoSpace)]
+    files = _pretrained([each for each in space.sources if each not in spare], budget, on_progress)
+    for source in spare:
+        try:
+            files |= _pretrained([source], budget, on_progress)
+        except InputError as error:
+            space.sources.remove(source)
+            message = f"going on without {source}: {str(error).partition('. ')[0]}"
+            on_progress(Progress(budget.now(), budget.seconds, "setup", message=message))
+    return files
 
 
 def _pretrained(families: list[str], budget: Budget, on_progress: ProgressCallback) -> dict[str, Path]:

@@ -21,6 +21,7 @@ def stoppable() -> Iterator[threading.Event]:
         requested.set()
 
     usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    usual |= {getattr(signal, "SIGBREAK", signal.SIGTERM): signal.SIG_DFL}  # which stands for it on Windows
     main = threading.current_thread() is threading.main_thread()
     taken = {
         number: signal.signal(number, handle) for number in usual if main and signal.getsignal(number) == usual[number]

@@ -5,17 +5,18 @@ import math
 from netwright.core.architecture import Architecture
 from netwright.core.errors import InputError
 from netwright.core.foundation import DINOV2
+from netwright.core.machine import usable_memory
 from netwright.core.recipe import Recipe
 from netwright.data.dataset import Dataset
 from netwright.data.statistics import Statistics
-from netwright.engine.policy import SearchPolicy
+from netwright.engine.policy import SearchPolicy, Speed
 from netwright.engine.request import RunRequest
 from netwright.nets.foundation import outline, transformer_macs
 from netwright.spaces.teachers import teachers
 
 _MACS_IN_A_STEP = 3e9  # that a transformer manages in the time of a small training step
 _EXPORT_SECONDS = 20  # to build, time and export one
-_CPU_PACE = 30  # steps a second that the CPU beside a GPU is taken to manage, since it does the scoring
+_LEAST_MEMORY = 3e9  # bytes. Exporting one takes over a gigabyte, beside all else.
 _LEAST_SECONDS, _LEAST_PASSES = 60, 1500  # the shorter of these is the least budget for one that the user named
 _LEAST_SIDE = 96  # of the images. In thumbnails, a transformer's patches see too little.
 _MOST_VALIDATION = 500  # images that the estimate allows for
@@ -34,26 +35,28 @@ def choose_teacher(
     dataset: Dataset,
     statistics: Statistics,
     settings: tuple[SearchPolicy, Recipe],
-    speed: tuple[float, float],
-    *,
-    gpu: bool,
+    speed: Speed,
 ) -> Architecture | None:
     """The largest that its share of the budget pays for. If none is that small, one that the user named is the
-    smallest. `speed` has the budget in seconds, and in small training steps."""
+    smallest."""
     named, options, (policy, recipe) = request.named_teacher, request.request, settings
     if not (named or (request["teacher"] == "auto" and _suits(request, dataset, statistics))):
         return None
     distils, unlabelled = bool(recipe.distillation) and dataset.spec.labels == "image", len(dataset.unlabelled)
-    labelled = min(len(dataset.split("val")), _MOST_VALIDATION) + len(dataset.split("train")) * (not gpu)
-    candidates = teachers(named or DINOV2, options.auto_space(dataset, statistics, speed[1], request.tiles))
-    pace = min(speed[1] / speed[0], _CPU_PACE if gpu else math.inf)
+    pace, on_device = (
+        speed.cpu_pace,
+        speed.cpu_pace * speed.seconds / speed.steps,
+    )  # an image's cost there, beside the CPU's
+    labelled = min(len(dataset.split("val")), _MOST_VALIDATION) + len(dataset.split("train")) * on_device
+    candidates = teachers(named or DINOV2, options.auto_space(dataset, statistics, speed.steps, request.tiles))
+    candidates = [each.replace(size=options.bound.fit(each.size)) for each in candidates]
     # To label boxes or masks, it must get through enough images to beat a fast model that labels them all.
-    roles = [(True, labelled + min(unlabelled, ENOUGH_TO_LABEL) * (not gpu))] * bool(unlabelled and not distils)
+    roles = [(True, labelled + min(unlabelled, ENOUGH_TO_LABEL) * on_device)] * bool(unlabelled and not distils)
     for teaches, images in [*roles, (distils, labelled)] if named or not candidates[0].tiling else ():
         for teacher in candidates:
             seconds = steps_for_an_image(teacher) / pace
             useful = named or teaches or (request.searches and 1000 * seconds < request.most_ms)
-            if useful and _EXPORT_SECONDS + images * seconds <= policy.teacher_share * (1 + teaches) * speed[0]:
+            if useful and _EXPORT_SECONDS + images * seconds <= policy.teacher_share * (1 + teaches) * speed.seconds:
                 return teacher
     least = min(_LEAST_SECONDS, math.ceil(_LEAST_PASSES * steps_for_an_image(candidates[-1]) / pace))
     if named and request.budget < least:
@@ -66,4 +69,5 @@ def _suits(request: RunRequest, dataset: Dataset, statistics: Statistics) -> boo
     photographs = statistics.image_side >= _LEAST_SIDE and not options.is_speckle(dataset)
     has_its_own = request.model or (options.architecture and options.architecture.foundation)
     allowed = request["pretrained"] and options.space == "auto" and "teacher" in dataset.spec.options
-    return photographs and allowed and not has_its_own
+    allowed &= usable_memory() >= _LEAST_MEMORY
+    return photographs and allowed and not has_its_own and request.timed_in != "ncnn"  # which cannot run it

@@ -3,7 +3,7 @@
 import math
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -60,6 +60,7 @@ class TrialLog:
         self.store, self.state, self.weights, self.budget, self.stop = store, state, weights, weights.budget, stop
         self._on_progress, self._most_trials, self._messages = on_progress, trials, messages
         self._checkpoint, self._next_save, self._stopped = Checkpoint(store.folder), 0.0, False
+        self.share_done: Callable[[], float] | None = None  # of a run that has no budget
         self._held: list[str] | None = None  # messages that wait for a save
         self.numbered: dict[int, Candidate] = {}
         self.tried: dict[Architecture, Candidate] = {}  # without int8 versions
@@ -182,9 +183,14 @@ class TrialLog:
         if self._held is None and self.budget.now() > self._next_save:
             self.save()
 
+    @property
+    def length(self) -> float:
+        """The budget or, without one, how long the run seems to take."""
+        return self.budget.now() / min(max(self.share_done(), 0.01), 1) if self.share_done else self.budget.seconds
+
     def show(self, message: str | None = None) -> None:
         standings = tuple(Standing(c.number, c.summary, c.latency_ms, self._reported(c.score)) for c in self.active)
-        progress = Progress(self.budget.now(), self.budget.seconds, self.state.stage, standings, message)
+        progress = Progress(self.budget.now(), self.length, self.state.stage, standings, message)
         while self._messages and not self._messages.empty():
             self._on_progress(replace(progress, message=self._messages.get()))
         self._on_progress(progress)

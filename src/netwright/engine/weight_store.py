@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,6 +20,7 @@ from netwright.nets.remap import remap
 from netwright.nets.trellis.latency import Times
 from netwright.spaces.auto_deeplab import Relaxation
 from netwright.training.bilevel import Bilevel
+from netwright.training.memory import persist
 from netwright.training.packing import copied
 from netwright.training.sharing import SharedWeights
 from netwright.training.trainer import Learner, Trainer
@@ -106,12 +107,18 @@ class WeightStore:
         learner, batches = self.learner(architecture), self.policy.batch_norm_batches[final]
         if learner.failure:
             raise CandidateError(learner.failure)
-        return self.trainer.recalibrate_batch_norm(learner, batches, _BATCH_NORM_SHARE * self.budget.seconds)
+        seconds = _BATCH_NORM_SHARE * self.budget.seconds
+        return persist(learner.network, lambda: self.trainer.recalibrate_batch_norm(learner, batches, seconds))
 
-    @contextmanager
-    def scoring(self, architecture: Architecture) -> Iterator[Network]:
-        with failing_as("scoring"), self.budget.spending("scoring"), folded(network := self.recalibrated(architecture)):
-            yield network
+    def scored[Result](self, architecture: Architecture, use: Callable[[Network], Result]) -> Result:
+        """What `use` makes of a candidate's network, ready to predict."""
+
+        def work() -> Result:
+            with folded(network := self.recalibrated(architecture)):
+                return use(network)
+
+        with failing_as("scoring"), self.budget.spending("scoring"):
+            return persist(self.learner(architecture).network, work)
 
     @contextmanager
     def supernet(self, relaxation: Relaxation, times: Times) -> Iterator[Bilevel]:
@@ -157,4 +164,5 @@ class WeightStore:
         self._supernet_state = checkpoint.load(_SUPERNET) if index.supernet else {}
 
     def _register(self, network: Network) -> None:
-        self.learners[network.architecture] = self.trainer.register(network, self.sets[self.key(network.architecture)])
+        weights = self.sets[self.key(network.architecture)]
+        self.learners[network.architecture] = persist(network, lambda: self.trainer.register(network, weights))

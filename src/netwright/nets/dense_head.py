@@ -80,7 +80,7 @@ def decode_boxes(side_logits: Tensor, cells: Tensor) -> Tensor:
     """
     bins = int(side_logits.shape[-2]) // 4
     total, moment = (_moments(bins, side_logits.device) @ side_logits.clamp(-60, 60).exp()).split(4, -2)
-    return moment / total * cells[:, 2] + cells[:, [0, 1, 0, 1]].T
+    return moment / total * cells[:, 2] + torch.cat([cells[:, :2]] * 2, 1).T
 
 
 @lru_cache(8)

@@ -53,10 +53,16 @@ def _neighbours(units: Tensor) -> tuple[Tensor, Tensor]:
             if left == top:
                 block.fill_diagonal_(-math.inf)
             for cosines, first, offset in [(block, top, left), (block.T, left, top)][: 1 + (left > top)]:
-                # Finding where a maximum lies is far slower than finding it, and few rows improve.
-                rows = (cosines.amax(1) > best[first : first + len(cosines)]).nonzero()[:, 0]
+                if cosines.is_cpu:  # where finding a maximum's place is far slower than its value, and few rows improve
+                    rows = (cosines.amax(1) > best[first : first + len(cosines)]).nonzero()[:, 0]
+                else:
+                    rows = torch.arange(len(cosines), device=cosines.device)
                 values, places = cosines[rows].max(1)
-                best[first + rows], nearest[first + rows] = values, offset + places
+                better, rows = values > best[first + rows], first + rows
+                best[rows], nearest[rows] = (
+                    values.where(better, best[rows]),
+                    (offset + places).where(better, nearest[rows]),
+                )
     return best, nearest
 
 

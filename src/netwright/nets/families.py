@@ -1,12 +1,8 @@
 """The pretrained networks that backbones are cut from. All their weights are under the Apache 2.0 licence."""
 
 from dataclasses import dataclass
-from pathlib import Path
-
-import huggingface_hub
 
 from netwright.core.codes import Code
-from netwright.core.errors import InputError
 from netwright.core.foundation import DINOV2
 
 
@@ -43,33 +39,10 @@ FAMILIES = {
     "resnet101": Family("resnet101.a1_in1k", (2, 3, 22, 2), 16.0, "bottleneck"),
     "resnext101": Family("resnext101_32x4d.gluon_in1k", (2, 3, 22, 2), 21.0, "Xbottleneck"),
 }
-_FILE, _DINOV2 = "model.safetensors", "vit_small_patch14_dinov2.lvd142m"
+SPARE = "resnet50", "resnet101"  # which the space `auto` goes without, if their weights cannot be had
+_DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 
 
 def timm_name(source: str) -> str:
     """Of a family, or of a foundation model."""
     return FAMILIES[source].timm_name if source in FAMILIES else _DINOV2 if source == DINOV2 else source
-
-
-def cached_weights(source: str) -> Path | None:
-    found = huggingface_hub.try_to_load_from_cache(_repository(source), _FILE)
-    return Path(found) if isinstance(found, str) else None
-
-
-def fetch_weights(source: str) -> Path:
-    """The weights' file. The hub is contacted only if it is not in the cache."""
-    repository = _repository(source)
-    try:
-        return cached_weights(source) or Path(huggingface_hub.hf_hub_download(repository, _FILE))
-    except Exception as error:  # the hub's client passes on its HTTP library's errors, which vary by version
-        raise InputError(
-            f"Cannot download the pretrained weights {repository} from huggingface.co ({type(error).__name__}). "
-            "Check the network, or start from random weights with --no-pretrained."
-        ) from error
-
-
-def _repository(source: str) -> str:
-    import timm
-
-    found = timm.get_pretrained_cfg(timm_name(source))
-    return (found and found.hf_hub_id) or f"timm/{timm_name(source)}"

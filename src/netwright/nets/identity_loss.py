@@ -54,13 +54,13 @@ class IdentityLoss(nn.Module):
             self.weight.data.div_(self.weight.data.norm(dim=1, keepdim=True))
         with torch.autocast(embeddings.device.type, enabled=False):
             x = embeddings.to(self.weight.dtype)
-            step = steps if progress is None else min(float(steps), progress * _SPHEREFACE_STEPS)
-            total = functional.cross_entropy(self.logits(x, labels, annealing(float(step))), labels)
+            step = steps if progress is None else steps.clamp(max=progress * _SPHEREFACE_STEPS)
+            total = functional.cross_entropy(self.logits(x, labels, annealing(step)), labels)
             if self.centers is not None:
                 offsets = x - self.centers[labels]
                 total = total + _CENTER_WEIGHT / 2 * offsets.square().sum(1).mean()
                 if learning:
-                    counts = torch.bincount(labels)[labels, None]
+                    counts = (labels[:, None] == labels).sum(1, keepdim=True)
                     self.centers.index_add_(0, labels, _CENTER_RATE * offsets.detach() / (1 + counts))
             if self.exclusive:
                 total = total + self.exclusive * exclusive_regularization(
@@ -69,7 +69,7 @@ class IdentityLoss(nn.Module):
         steps += learning
         return total
 
-    def logits(self, x: Tensor, labels: Tensor | None = None, blend: float = 0.0) -> Tensor:
+    def logits(self, x: Tensor, labels: Tensor | None = None, blend: Tensor | float = 0.0) -> Tensor:
         """Without `labels`, there is no margin. `blend` is SphereFace's weight on the plain cosine."""
         if self.bias is not None:
             return functional.linear(self.scale * functional.normalize(x) if self.scale else x, self.weight, self.bias)
@@ -78,7 +78,7 @@ class IdentityLoss(nn.Module):
             cosines = cosines.scatter(1, labels[:, None], self._harder(cosines.gather(1, labels[:, None]), blend))
         return cosines * (self.scale or x.norm(dim=1, keepdim=True))
 
-    def _harder(self, cosines: Tensor, blend: float) -> Tensor:
+    def _harder(self, cosines: Tensor, blend: Tensor | float) -> Tensor:
         m = self.margin
         if self.loss == "cosface":
             return cosines - m
@@ -89,6 +89,6 @@ class IdentityLoss(nn.Module):
         return (blend * cosines + (1 - 2 * (turns % 2)) * (m * angles).cos() - 2 * turns) / (1 + blend)
 
 
-def annealing(step: float) -> float:
+def annealing(step: Tensor) -> Tensor:
     """SphereFace's lambda."""
-    return max(5.0, 1000 / (1 + 0.12 * step))
+    return (1000 / (1 + 0.12 * step)).clamp(min=5)

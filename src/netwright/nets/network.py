@@ -60,6 +60,8 @@ def normalise(images: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
+    batch_share = 1.0  # of the usual batch that it takes outside training steps; less once the memory has run out
+
     def __init__(self, architecture: Architecture, backbone: Backbone, neck: nn.Module, head: nn.Module) -> None:
         super().__init__()
         self.architecture, self.backbone, self.neck, self.head = architecture, backbone, neck, head

@@ -19,6 +19,7 @@ from netwright.runs.notes import shareable
 from netwright.runs.places import without_folders
 from netwright.runs.store import INT8, Store, Trial
 from netwright.runtime.card import CARD, Card
+from netwright.runtime.session import RUNTIMES
 
 _MOST_NOTES, _MOST_CLASSES = 200, 200
 
@@ -56,6 +57,7 @@ def write_report(folder: Path, pictures: bool | None = None) -> None:
         y=Axis.up(scores + [score for *_, score in others if score is not None] or [0, 1]),
         seconds=run.seconds if run and run.finished else position.get("seconds", {}),
         moved=position.get("slowdown", 1) != 1,
+        trained_on=store.fact("trained_on"),
         notice=store.fact("notice"),
         images=store.fact("images", {}),
         pictures=pictures,
@@ -87,7 +89,7 @@ def _write(path: Path, template: str, **fields: Any) -> None:
 def _model(entry: Entry, store: Store, trials: Mapping[int, Trial], pictures: bool) -> dict[str, Any]:
     card, evidence = Card.read(entry.path / CARD), Evidence.of(store, entry.name)
     path = f"{MODELS}/{entry.name}"
-    runtime = "openvino" if "OpenVINO" in card.latency.runtime else "cuda" if "CUDA" in card.latency.runtime else ""
+    runtime = next((each for each in RUNTIMES if each in card.latency.runtime.lower()), "")
     option, argument = (f" --runtime {runtime}", f", runtime={runtime!r}") if runtime else ("", "")
     scores = evidence.classes if evidence and (pictures or card.classes) else {}
     trained = trials.get(evidence.trial) if evidence else None

@@ -84,6 +84,20 @@ class Latency(Value):
     predicted: bool = False  # from a profile of that hardware
 
 
+class Pretrained(Value):
+    name: str  # of a repository on huggingface.co
+    revision: str
+    licence: str
+
+
+class Export(Value):
+    """What an exported folder holds in place of the original model.onnx."""
+
+    format: str
+    runtime: Literal["onnxruntime", "openvino", "ncnn", "litert", "torch"] | None  # None: one that `load` lacks
+    raw_outputs: tuple[str, ...] = ()  # of a raw graph
+
+
 class Card(Value):
     format: Literal[1] = 1
     task: str
@@ -104,6 +118,8 @@ class Card(Value):
     latency: Latency
     params: int
     macs: int
+    pretrained: tuple[Pretrained, ...] = ()  # the weights that its training started from
+    export: Export | None = None
 
     @property
     def suppression(self) -> str | None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,24 @@ from netwright.runtime.results import Result
 _MOST_PAIRS = 2_000_000
 
 
+class Tracked(NamedTuple):
+    """A sequence's counts so far, by class."""
+
+    distinct: dict[str, int]
+    crossings: dict[str, dict[str, int]] | None  # to each side of `line`
+    line: Sequence[float] | None
+
+    @property
+    def totals(self) -> dict[str, int]:
+        return {
+            name: sum(counts.values())
+            for name, counts in ({"distinct": self.distinct} | (self.crossings or {})).items()
+        }
+
+    def describe(self) -> str:
+        return ", ".join(f"{count} {name.replace('to_', 'to the ')}" for name, count in self.totals.items())
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Detections(Result):
     boxes: NDArray[np.float32]  # [n, 4]: x1, y1, x2, y2 in the upright original's pixels
@@ -23,6 +41,8 @@ class Detections(Result):
     indices: NDArray[np.int64]  # [n], into `classes` and `class_ids`
     classes: Sequence[str]
     class_ids: Sequence[int | str]
+    track_ids: NDArray[np.int64] | None = None  # [n], from a `Tracker`
+    tracked: Tracked | None = None
 
     @classmethod
     def from_outputs(
@@ -67,12 +87,20 @@ class Detections(Result):
         return self._only(~beaten)
 
     def _only(self, keep: NDArray[np.bool_]) -> Self:
-        return replace(self, boxes=self.boxes[keep], scores=self.scores[keep], indices=self.indices[keep])
+        ids = None if self.track_ids is None else self.track_ids[keep]
+        return replace(
+            self, boxes=self.boxes[keep], scores=self.scores[keep], indices=self.indices[keep], track_ids=ids
+        )
+
+    def _with_ids(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if self.track_ids is None:
+            return rows
+        return [row | {"track_id": each} for row, each in zip(rows, self.track_ids.tolist(), strict=True)]
 
     def rows(self) -> list[dict[str, Any]]:
         found = zip(self.labels, self.scores.tolist(), self.boxes.tolist(), strict=True)
         titles = "label", "score", "x1", "y1", "x2", "y2"
-        return [dict(zip(titles, (label, score, *box), strict=True)) for label, score, box in found]
+        return self._with_ids([dict(zip(titles, (label, score, *box), strict=True)) for label, score, box in found])
 
     def paint(self, image: Image.Image) -> Image.Image:
         from netwright.runtime.drawing import draw
@@ -84,7 +112,9 @@ class Detections(Result):
         import supervision
 
         names: dict[str, Any] = {"class_name": np.array(self.labels, str)}
-        return supervision.Detections(self.boxes, confidence=self.scores, class_id=self.indices, data=names)
+        return supervision.Detections(
+            self.boxes, confidence=self.scores, class_id=self.indices, tracker_id=self.track_ids, data=names
+        )
 
     def to_dict(self) -> dict[str, Any]:
         rows = zip(self.boxes.astype(float).round(3).tolist(), self.scores.tolist(), self.indices.tolist(), strict=True)
@@ -92,11 +122,16 @@ class Detections(Result):
             {"box": box, "score": round(score, 6), "label": self.classes[index], "class_id": self.class_ids[index]}
             for box, score, index in rows
         ]
-        return {"detections": found, "count": len(found)}
+        counts = {
+            name: each for name in ("distinct", "crossings") if (each := getattr(self.tracked, name, None)) is not None
+        }
+        return {"detections": self._with_ids(found), "count": len(found)} | counts
 
     def describe(self) -> str:
-        return ", ".join(f"{count} {name}" for name, count in Counter(self.labels).most_common()) or "nothing found"
+        here = ", ".join(f"{count} {name}" for name, count in Counter(self.labels).most_common()) or "nothing found"
+        return f"{here}; so far {self.tracked.describe()}" if self.tracked else here
 
     def to_row(self) -> list[tuple[str, object]]:
         counts = Counter(self.labels)
-        return [("count", len(self)), *((name, counts[name]) for name in self.classes)]
+        totals = self.tracked.totals if self.tracked else {}
+        return [("count", len(self)), *((name, counts[name]) for name in self.classes), *totals.items()]

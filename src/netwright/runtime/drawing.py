@@ -28,12 +28,24 @@ def draw(image: Image.Image, found: Detections) -> Image.Image:
 
     for i in reversed(range(len(found))):
         box, index = found.boxes[i].tolist(), found.indices[i]
-        colour = _colour(i if crowded and one_class else index)
+        track = None if found.track_ids is None else found.track_ids[i]
+        colour = _colour(track or (i if crowded and one_class else index))
         pen.rectangle(box, outline=colour, width=width)
         if not crowded:
             score = "" if np.isnan(found.scores[i]) else f" {found.scores[i]:.2f}"  # a label has none
-            _caption(pen, _font_size(image), box[0], box[1], f"{found.classes[index]}{score}", colour)
-    if crowded:
+            _caption(
+                pen,
+                _font_size(image),
+                box[0],
+                box[1],
+                f"{found.classes[index]}{f' #{track}' if track else score}",
+                colour,
+            )
+    if found.tracked:
+        if found.tracked.line:
+            pen.line(list(found.tracked.line), "yellow", 2 * scale)
+        _legend(picture, [(found.tracked.describe(), (255, 255, 255))])
+    elif crowded:
         counts = Counter(found.indices.tolist()).most_common()
         _legend(picture, [(f"{n} {found.classes[i]}", (255, 255, 255) if one_class else _colour(i)) for i, n in counts])
     return picture

@@ -1,9 +1,9 @@
 """A delivered model, ready to predict."""
 
 import functools
-import itertools
 import math
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,44 +17,57 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from PIL import Image
 
 from netwright.core.depth import PixelRange
-from netwright.core.errors import InputError, choose
-from netwright.core.images import Pixels, Size, from_array, read_coarsely, read_image, to_rgb
-from netwright.runtime.card import CARD, GRAPH, Card
+from netwright.core.errors import InputError, choose, require_positive
+from netwright.core.images import UPLOAD, Pixels, Size, from_array, read_coarsely, read_image, to_rgb
+from netwright.core.machine import usable_cores
+from netwright.runtime.card import CARD, Card, Export
 from netwright.runtime.detections import Detections
 from netwright.runtime.familiarity import FAMILIARITY, Familiarity
+from netwright.runtime.live import CAPTURED
 from netwright.runtime.results import Result
 from netwright.runtime.scale import certainty, probes
-from netwright.runtime.session import Infer, open_graph, require_support, usable_cores
+from netwright.runtime.session import DECODER, FILES, ONNX_RUNTIMES, ORIGINAL, Files, Infer, open_files, require_support
 from netwright.runtime.tiles import Layout, Tile
 
-Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
+Source = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 TILES = {"auto": None, "on": True, "off": False}
 Prediction = Any  # Detections, Segmentation, Classification or Embedding, by the model's task
+_WAIT_SECONDS = 0.008
+_DAMAGE = failures.InvalidProtobuf, failures.InvalidArgument, failures.Fail, RuntimeError, ValueError
 
 
 class Model:
     def __init__(
-        self, path: Path, *, threads: int | None = None, tiles: str = "auto", runtime: str = "onnxruntime"
+        self,
+        path: Path,
+        *,
+        threads: int | None = None,
+        tiles: str = "auto",
+        runtime: str | None = None,
+        converted: tuple[Files, Export] | None = None,
     ) -> None:
+        """`converted` takes the place of the folder's own graph."""
         self.path = path
         self.card = Card.read(path / CARD)
         self.spec = self.card.architecture.spec
         self._decode = self.spec.load("decode")
         self.familiarity = Familiarity.read(path / FAMILIARITY) if (path / FAMILIARITY).exists() else None
-        require_support(runtime, self.card.suppression)
+        self._files, self._export = converted or _graph_files(path, self.card.export or ORIGINAL)
+        own = str(self._export.runtime)
+        self.runtime = choose("--runtime", runtime or own, ONNX_RUNTIMES if own == "onnxruntime" else [own])
+        require_support(self.runtime, None if self._export.raw_outputs else self.card.suppression)
         self._tiles = TILES[choose("--tiles", tiles, TILES)]
         large = self.card.large_images
         self._tiling = self.card.architecture.tiling or (large.tiling if large else None)
         self.spec.require(tiles=self._tiles)
         if self._tiles and not self._tiling:
             raise InputError(f"{path / CARD} does not record the scale of its training images, which --tiles on needs.")
-        self._threads = threads or min(self.card.latency.threads, usable_cores())
-        self._runtime = runtime
+        require_positive("--threads", threads)
+        self.threads = threads or min(self.card.latency.threads, usable_cores())
         try:
-            self._file = (path / GRAPH).read_bytes()
-            self._graph = open_graph(self._file, self._threads, runtime)
-        except OSError, failures.InvalidProtobuf, failures.InvalidArgument, failures.Fail, RuntimeError:
-            raise InputError(f"{path / GRAPH} is missing or damaged. Copy the whole model folder again.") from None
+            self.graph = self._open_graph(self.threads)
+        except _DAMAGE:
+            raise _damaged(path / FILES[own][0]) from None
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -87,18 +100,24 @@ class Model:
     @overload
     def predict(self, images: list[Any] | tuple[Any, ...], *, min_score: float | None = None) -> list[Prediction]: ...
     def predict(self, images: Any, *, min_score: float | None = None) -> Prediction:
-        """Predict on a path, a PIL image or an RGB array; or on a list of them, which gives a list."""
+        """Predict on a path, a file's bytes, a PIL image or an RGB array; or on a list of them, which gives a list."""
         if isinstance(images, list | tuple):
             return list(map(self._with_image, self.stream(images, min_score=min_score), images, strict=True))
-        self._require_score(min_score)
-        return self._with_image(self._run(images, min_score, self._graph), images)
+        self.require_score(min_score)
+        return self._with_image(self._run(images, min_score, self.graph), images)
+
+    def predict_beside_others(self, image: Source, *, min_score: float | None = None) -> Prediction:
+        """For a caller that has threads of its own: each call keeps to one core."""
+        self.require_score(min_score)
+        return self._run(image, min_score, self._one_thread_graph)
 
     def _with_image(self, found: Prediction, source: Source) -> Prediction:
         image = functools.partial(_read, source, self.card.resize.pixel_range)
         return replace(found, image=image) if isinstance(found, Result) else found
 
     def stream(self, images: Iterable[Source], *, min_score: float | None = None) -> Iterator[Prediction]:
-        """Predict on each image in turn. The next few are worked on meanwhile, one on each thread."""
+        """Predict on each image in turn. Unless they are live, the next few are worked on meanwhile, one on each
+        thread."""
         for result in self.stream_past_errors(images, min_score=min_score):
             if isinstance(result, InputError):
                 raise result
@@ -108,22 +127,24 @@ class Model:
         self, images: Iterable[Source], *, min_score: float | None = None
     ) -> Iterator[Prediction | InputError]:
         """As `stream`, but an image that cannot be used gives its error in place of a result."""
-        self._require_score(min_score)
-        # A camera loop may refill the same array before a worker reads it.
-        held = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
-        first, pending = list(itertools.islice(held, 2)), deque[Future[Prediction]]()
-        graph = self._one_thread_graph if len(first) > 1 else self._graph
+        self.require_score(min_score)
+        pending = deque[Future[Prediction]]()
 
-        def run(image: Source) -> Prediction | InputError:
+        def run(image: Source, graph: Infer) -> Prediction | InputError:
             try:
                 return self._run(image, min_score, graph)
             except InputError as error:
                 return error
 
-        with ThreadPoolExecutor(self._threads) as pool:
-            for image in itertools.chain(first, held):
-                pending.append(pool.submit(run, image))
-                if len(pending) > 2 * self._threads:
+        with ThreadPoolExecutor(self.threads) as pool:
+            for image, urgent in _paced(images):
+                if urgent and not pending:
+                    yield run(image, self.graph)
+                    continue
+                # A camera loop may refill the same array before a worker reads it.
+                held = image.copy() if isinstance(image, np.ndarray) else image
+                pending.append(pool.submit(run, held, self._one_thread_graph))
+                while len(pending) > (0 if urgent else 2 * self.threads):
                     yield pending.popleft().result()
             for future in pending:
                 yield future.result()
@@ -135,7 +156,10 @@ class Model:
     @functools.cached_property
     def _one_thread_graph(self) -> Infer:
         """Threads that have an image each never wait for one another, as those do that share a layer."""
-        return open_graph(self._file, 1) if self._runtime == "onnxruntime" and self._threads > 1 else self._graph
+        return self._open_graph(1) if self.runtime in ("onnxruntime", "litert") and self.threads > 1 else self.graph
+
+    def _open_graph(self, threads: int) -> Infer:
+        return open_files(self._files, self._export, threads, self.runtime)
 
     @property
     def _tiling_side(self) -> float:
@@ -149,12 +173,13 @@ class Model:
 
     def _open(self, source: Source) -> tuple[Image.Image, Size]:
         """The image, or as much of it as the model needs, and its size."""
-        if isinstance(source, str | os.PathLike) and not self.card.architecture.transform:
-            return read_coarsely(Path(source), self.card.resize.pixel_range, self.card.input_size, self._tiling_side)
+        if isinstance(source, str | os.PathLike | bytes) and not self.card.architecture.transform:
+            path, data = (UPLOAD, source) if isinstance(source, bytes) else (Path(source), None)
+            return read_coarsely(path, self.card.resize.pixel_range, self.card.input_size, self._tiling_side, data)
         image = self.read(source)
         return image, image.size
 
-    def _require_score(self, min_score: float | None) -> None:
+    def require_score(self, min_score: float | None) -> None:
         self.spec.require(min_score=min_score is not None)
         if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"The minimum score should be between 0 and 1, not {min_score}.")
@@ -184,9 +209,35 @@ class Model:
         return layout, [*map(seen, layout.tiles)]
 
 
+def _paced(images: Iterable[Source]) -> Iterator[tuple[Source, bool]]:
+    """Each image, and whether its result is wanted before the next is asked for. That holds for the first, for a live
+    frame, and for one that its source kept waiting, as a camera does."""
+    waited = -math.inf
+    for image in images:
+        live = isinstance(image, Image.Image) and CAPTURED in image.info
+        yield image, live or time.perf_counter() - time.thread_time() - waited > _WAIT_SECONDS
+        waited = time.perf_counter() - time.thread_time()
+
+
+def _graph_files(folder: Path, export: Export) -> tuple[Files, Export]:
+    if export.runtime is None:
+        raise InputError(f"{folder} is in the format {export.format}, which Netwright cannot run.")
+    decoded = export.raw_outputs[:1] in (("boxes",), ("logits",))
+    try:
+        return {name: (folder / name).read_bytes() for name in (*FILES[export.runtime], *[DECODER] * decoded)}, export
+    except OSError as error:
+        raise _damaged(error.filename) from None
+
+
+def _damaged(file: Path) -> InputError:
+    return InputError(f"{file} is missing or damaged. Copy the whole model folder again.")
+
+
 def _read(source: Source, pixel_range: PixelRange | None) -> Image.Image:
     if isinstance(source, str | os.PathLike):
         return read_image(Path(source), pixel_range)
+    if isinstance(source, bytes):
+        return read_image(UPLOAD, pixel_range, data=source)
     if isinstance(source, Image.Image):
         return to_rgb(source, pixel_range)
     if not isinstance(source, np.ndarray):

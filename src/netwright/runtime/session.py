@@ -1,25 +1,36 @@
 """The runtimes that execute a graph, set up alike for timing, scoring and predicting."""
 
-import os
+import importlib.metadata
+import io
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
 from netwright.core.errors import InputError, choose, optional, require_positive
+from netwright.core.machine import usable_cores
+from netwright.runtime.card import GRAPH, Export
+from netwright.runtime.edge import in_litert, in_ncnn
 
 Infer = Callable[[NDArray[Any]], Sequence[NDArray[Any]]]  # a graph, in any runtime: [N, H, W, 3] to its outputs
-RUNTIMES = ("onnxruntime", "openvino", "cuda")
+type Files = Mapping[str, bytes]  # of a model folder, by name
+ONNX_RUNTIMES, EDGE_RUNTIMES = ("onnxruntime", "openvino", "cuda"), ("ncnn", "litert")
+RUNTIMES = *ONNX_RUNTIMES, *EDGE_RUNTIMES
+FILES = {
+    "onnxruntime": (GRAPH,),
+    "openvino": ("model.xml", "model.bin"),
+    "ncnn": ("model.ncnn.param", "model.ncnn.bin"),
+    "litert": ("model.tflite",),
+    "torch": ("model.pt2",),
+}
+DECODER, INPUT = "model.decoder.onnx", "images"
+ORIGINAL = Export(format="onnx", runtime="onnxruntime")
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-INPUT = "images"
 _MOST_DEFAULT_THREADS = 4  # small models get no faster beyond this
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def timing_threads(wanted: int | None = None) -> int:
@@ -29,6 +40,12 @@ def timing_threads(wanted: int | None = None) -> int:
 
 def describe_runtime(runtime: str) -> str:
     """Its name and version. One that is not installed is refused."""
+    if runtime == "torch":
+        return f"PyTorch {importlib.metadata.version('torch')}, CPU"
+    if runtime == "ncnn":
+        return f"NCNN {optional('ncnn', 'ncnn').__version__}, CPU"
+    if runtime == "litert":
+        return f"LiteRT {optional('ai_edge_litert', 'litert').__version__}, CPU"
     if choose("--runtime", runtime, RUNTIMES) == "openvino":
         return f"OpenVINO {optional('openvino', 'openvino').__version__.split('-')[0]}, CPU, pinned to f32"
     if runtime == "cuda" and _CUDA not in onnxruntime.get_available_providers():
@@ -45,12 +62,37 @@ def require_support(runtime: str, suppression: str | None) -> None:
 
 
 def open_graph(model: Path | bytes, threads: int, runtime: str = "onnxruntime") -> Infer:
-    """The function takes a batch of one."""
+    """An ONNX graph as a function that takes a batch of one."""
     describe_runtime(runtime)
     if runtime == "openvino":
-        return _in_openvino(model, threads)
+        return _in_openvino([model], threads)
     session = open_session(model, threads, _CUDA if runtime == "cuda" else _CPU)
     return lambda images: session.run(None, {INPUT: images})
+
+
+def open_files(files: Files, export: Export, threads: int, runtime: str | None = None) -> Infer:
+    """The same for a model in any format: it takes and gives what the original model.onnx does."""
+    assert export.runtime
+    graph, runtime = [files[name] for name in FILES[export.runtime]], runtime or export.runtime
+    if export.runtime == "onnxruntime":
+        infer = open_graph(graph[0], threads, runtime)
+    else:
+        openers: dict[str, Callable[[Sequence[bytes], int], Infer]] = {"ncnn": in_ncnn, "litert": in_litert}
+        opener = (openers | {"openvino": _in_openvino, "torch": _in_torch})[export.runtime]
+        infer = opener(graph, threads)
+    if not export.raw_outputs:
+        return infer
+    decoder = open_session(files[DECODER], 1) if DECODER in files else None
+    inputs = decoder.get_inputs() if decoder else ()
+    axes = (0, 1, 2, 3) if runtime == "litert" else (0, 3, 1, 2)
+
+    def run(images: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        raw = infer(images.transpose(axes).astype(np.float32, order="C"))
+        if decoder is None:
+            return raw
+        return decoder.run(None, {each.name: x.reshape(each.shape) for each, x in zip(inputs, raw, strict=True)})
+
+    return run
 
 
 def open_session(model: Path | bytes, threads: int, provider: str = _CPU) -> onnxruntime.InferenceSession:
@@ -65,10 +107,10 @@ def open_session(model: Path | bytes, threads: int, provider: str = _CPU) -> onn
     return session
 
 
-def _in_openvino(model: Path | bytes, threads: int) -> Infer:
+def _in_openvino(model: Sequence[Path | bytes], threads: int) -> Infer:
     """Left to itself, OpenVINO computes in bfloat16 where it can, which changes the results."""
     core = optional("openvino", "openvino").Core()
-    graph = core.read_model(model)
+    graph = core.read_model(*model)
     _, *shape = graph.input().partial_shape
     graph.reshape([1, *(each.get_length() for each in shape)])
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
@@ -80,3 +122,9 @@ def _in_openvino(model: Path | bytes, threads: int) -> Infer:
             return request.infer(images).to_tuple()
 
     return infer
+
+
+def _in_torch(model: Sequence[bytes], threads: int) -> Infer:
+    torch, _ = importlib.import_module("torch"), importlib.import_module("torchvision")  # which has suppression
+    module = torch.export.load(io.BytesIO(model[0])).module()
+    return lambda images: [each.detach().numpy() for each in module(torch.tensor(images))]

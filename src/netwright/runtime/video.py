@@ -12,23 +12,38 @@ from typing import Any
 from PIL import Image
 
 from netwright.core.errors import InputError, optional
+from netwright.runtime.live import is_live, live_frames
 
-SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
+SUFFIXES = frozenset(
+    ".264 .265 .3g2 .3gp .asf .avi .dav .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts "  # noqa: SIM905
+    ".mxf .ogv .ts .vob .webm .wmv".split()
+)
+_TICK = Fraction(1, 90_000)  # of the times in a saved video
 _SLACK_SECONDS = 0.25  # by which a whole video may be shorter than it says
-_CONTAINERS = "avi,matroska,mov,mpeg,mpegvideo,asf"  # none of these is a playlist that could name other files or hosts
+# None of these is a playlist that could name other files or hosts.
+_CONTAINERS = "asf,avi,dhav,flv,h264,hevc,jpeg_pipe,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mpjpeg,mxf,ogg"
 
 
 def is_video(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def frames(path: str | os.PathLike[str], *, warn: Callable[[str], None] = warnings.warn) -> Iterator[Image.Image]:
-    """A video's upright frames, one at a time. Each has its number under "frame" and its time under "seconds" in its
-    `info`. A damaged frame is skipped, and `warn` is told. A video that is cut short raises after its last frame."""
-    with _opened(Path(path)) as container:
+def frames(
+    source: str | os.PathLike[str] | int, *, warn: Callable[[str], None] = warnings.warn
+) -> Iterator[Image.Image]:
+    """The upright frames of a video file, a camera or a stream. Each has its number under "frame" and its time under
+    "seconds" in its `info`. `warn` is told of a damaged frame, which is skipped, and of a lost stream."""
+    if isinstance(source, int) or (isinstance(source, str) and is_live(source)):
+        return live_frames(source, warn)
+    return _recorded(Path(source), warn)
+
+
+def _recorded(path: Path, warn: Callable[[str], None]) -> Iterator[Image.Image]:
+    """A video that is cut short raises after its last frame."""
+    with _opened(path) as container:
         av, stream = optional("av", "video"), container.streams.video[0]
         stream.cctx.thread_type = "AUTO"  # which decodes the next frames while the caller works
-        numbers, end, whole = itertools.count(), 0.0, 0
+        numbers, end, whole, rate = itertools.count(), 0.0, 0, float(stream.average_rate or 25)
         for packet in container.demux():
             if (time := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = max(end, float((time + (packet.duration or 0)) * packet.time_base))
@@ -40,35 +55,36 @@ def frames(path: str | os.PathLike[str], *, warn: Callable[[str], None] = warnin
             for frame in decoded:
                 image = Image.fromarray(frame.to_ndarray(format="rgb24"))
                 image = image.rotate(frame.rotation, expand=True) if frame.rotation else image
-                image.info |= {"frame": next(numbers), "seconds": frame.time}
+                number = next(numbers)  # a bare stream of frames has no times
+                image.info |= {"frame": number, "seconds": number / rate if frame.time is None else frame.time}
                 whole += 1
                 yield image
-        rate = float(stream.average_rate or 25)
         # An AVI file's duration is scaled to the bytes that are left, so only its count of frames tells.
         stated = max((container.duration or 0) / av.time_base, stream.frames / rate * (container.format.name == "avi"))
-        if not whole or end < stated - max(_SLACK_SECONDS, 2 / rate):
+        if not whole or 0 < end < stated - max(_SLACK_SECONDS, 2 / rate):
             raise InputError(f"{path} is cut short: it ends after {whole} frames, at {end:.1f} of {stated:.1f} s.")
 
 
 class Recorder:
-    """Writes pictures as an MP4 file, at the pace of the video `like`."""
+    """Writes pictures as an MP4 file. One of a `live` source can be played even if it is never closed."""
 
-    def __init__(self, path: Path, like: Path) -> None:
-        with _opened(like) as container:
-            rate = Fraction(float(container.streams.video[0].average_rate or 25))
-        self._av = optional("av", "video")
-        self._container = self._av.open(str(path.absolute()), "w")
-        self._stream = self._container.add_stream("h264", rate.limit_denominator(1001), {"preset": "veryfast"})
-        self._started = False
+    def __init__(self, path: Path, *, live: bool = False) -> None:
+        self._av, options = optional("av", "video"), {"movflags": "frag_keyframe+empty_moov"} if live else {}
+        self._container = self._av.open(str(path.absolute()), "w", options=options)
+        self._stream = self._container.add_stream("h264", options={"preset": "veryfast", "bf": "0"})
+        self._stream.cctx.time_base = self._stream.time_base = _TICK
+        self._last: int | None = None
 
-    def add(self, picture: Image.Image) -> None:
-        if not self._started:
+    def add(self, picture: Image.Image, seconds: float) -> None:
+        if self._last is None:
             self._stream.cctx.width, self._stream.cctx.height = (side + side % 2 for side in picture.size)
-            self._started = True
-        self._container.mux(self._stream.encode(self._av.VideoFrame.from_image(picture)))
+        frame = self._av.VideoFrame.from_image(picture)
+        frame.pts = self._last = max(round(seconds / _TICK), 0 if self._last is None else self._last + 1)
+        frame.time_base = _TICK
+        self._container.mux(self._stream.encode(frame))
 
     def close(self) -> None:
-        if self._started:
+        if self._last is not None:
             self._container.mux(self._stream.encode())
         self._container.close()
 

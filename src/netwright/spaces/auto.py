@@ -12,9 +12,9 @@ from netwright.core.parts import STRIDES, DenseHead, MaskHead, PyramidNeck, Timm
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
 from netwright.spaces.edits import Edit, Editing, beside, cut_backbone, other_depths
-from netwright.spaces.sizing import GRAIN, Sizer, frame
+from netwright.spaces.sizing import GRAIN, UNBOUNDED, Bound, Sizer, frame
 
-_FAMILIES = ("mobilenetv4", "mobilenetv2", "resnet18", "resnet50")
+_FAMILIES = ("mobilenetv4", "mobilenetv2", "resnet18", "resnet50", "resnet101")
 _LEAN_FAMILY = "mobilenetv3"  # its first stages are narrow, so it can afford many pixels
 _ACCURATE_FAMILY, _STEPS_FOR_ACCURACY = "mobilenetv3-large", 16_000  # with fewer, it starves the fast end
 _STEPS_FOR_A_BLOCK = 800  # a seed keeps a block at stride 16 for each so many steps that the budget pays for
@@ -51,7 +51,9 @@ class AutoSpace(Editing):
     _accurate_from: float = _STEPS_FOR_ACCURACY
     _enlargement = 1.0  # of the images, at most, in the seed architecture
 
-    def __init__(self, statistics: Statistics, step_budget: float, *, tiles: bool | None = None) -> None:
+    def __init__(
+        self, statistics: Statistics, step_budget: float, *, tiles: bool | None = None, bound: Bound = UNBOUNDED
+    ) -> None:
         self._statistics = statistics
         self._scale, self.sources = budget_scale(step_budget), [*affordable_families(step_budget), _LEAN_FAMILY]
         if step_budget >= self._accurate_from:
@@ -60,8 +62,9 @@ class AutoSpace(Editing):
         side = self._enlargement * statistics.image_side
         self._most_side: float = max(frame(min(max(1.5 * side, 96), 768 * self._scale, 2048), 1))
         wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * self._scale**0.7
-        self._side = min(wanted, max(side, 64), self._most_side / 1.25)
-        self.sizer = Sizer.of(statistics, self._side, tiles)
+        self._side = bound.side(min(wanted, max(side, 64), self._most_side / 1.25), statistics.aspect)
+        self._most_side = max(self._most_side, self._side)
+        self.sizer = Sizer.of(statistics, self._side, tiles, bound)
         if self.sizer.tiled:
             self._side = max(self._side, self.sizer.clear_side)
             self._most_side = 1.25 * self._side

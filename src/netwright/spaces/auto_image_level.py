@@ -17,7 +17,7 @@ from netwright.core.operator import Operator
 from netwright.data.statistics import Statistics
 from netwright.spaces.auto import affordable_families, budget_scale
 from netwright.spaces.edits import Edit, Editing, beside, cut_backbone
-from netwright.spaces.sizing import GRAIN, frame
+from netwright.spaces.sizing import GRAIN, UNBOUNDED, Bound, frame
 
 Objective = tuple[Loss, float]  # with the weight of the exclusive regulariser
 _THUMBNAIL = 64  # the longest side for which a plain network takes part
@@ -35,18 +35,23 @@ class AutoImageLevelSpace(Editing):
     stages: tuple[str, ...] = ("structure", "modules")
 
     def __init__(
-        self, task: str, statistics: Statistics, step_budget: float, objectives: Sequence[Objective] = ()
+        self,
+        task: str,
+        statistics: Statistics,
+        step_budget: float,
+        objectives: Sequence[Objective] = (),
+        bound: Bound = UNBOUNDED,
     ) -> None:
-        self._task = task
+        self._task, self._bound = task, bound
         self._statistics, self._scale = statistics, budget_scale(step_budget)
         steps = step_budget / 4  # at four times the batch
         self.sources = affordable_families(steps, _FAMILIES[step_budget < _LEAST_FOR_LARGE :])
         self._objectives = objectives[: max(1, round(2 * self._scale))]
         self._side = min(_SIDE * self._scale**0.6, max(statistics.image_side, _ENLARGED), 384)
-        self.max_side = math.ceil(1.5 * self._side)
+        self.max_side = math.ceil(1.5 * bound.side(self._side, statistics.aspect))
 
     def seeds(self) -> list[Architecture]:
-        size = frame(self._side, self._statistics.aspect)
+        size = self._frame(self._side)
         guesses = [(cut_backbone(family, 32).replace(top=True), size, 1) for family in self.sources]
         seeds = [self._build(*guess) for guess in guesses]
         if self._statistics.image_side <= _THUMBNAIL:
@@ -75,7 +80,7 @@ class AutoImageLevelSpace(Editing):
         else:
             assert a.backbone.kind == "timm"
             smaller = max(min(side * math.sqrt(factor), side - GRAIN), _LEAST_SIDE)
-            options = [a.replace(size=frame(smaller, self._statistics.aspect))] * (side > _LEAST_SIDE)
+            options = [a.replace(size=self._frame(smaller))] * (side > _LEAST_SIDE)
             options.append(a.replace(backbone=a.backbone.replace(depths=tuple(d // 2 for d in a.backbone.depths))))
         return next((option for option in options if option != a), None)
 
@@ -106,7 +111,10 @@ class AutoImageLevelSpace(Editing):
     def _exact(self, side: int) -> Size:
         aspect = self._statistics.aspect
         width, height = (max(MIN_IMAGE_LEVEL_SIDE, round(side * min(each, 1))) for each in (aspect, 1 / aspect))
-        return width, height
+        return self._bound.fit((width, height))
+
+    def _frame(self, side: float) -> Size:
+        return self._bound.fit(frame(side, self._statistics.aspect))
 
     def edits(self, stage: str) -> tuple[Edit, ...]:
         if stage == "structure":
@@ -117,7 +125,7 @@ class AutoImageLevelSpace(Editing):
         if a.backbone.kind == "plain":
             return []
         sides = (min(max(max(a.size) * factor, _LEAST_SIDE), self.max_side) for factor in (0.7, 0.84, 1.25))
-        return [a.replace(size=frame(side, self._statistics.aspect)) for side in sides]
+        return [a.replace(size=self._frame(side)) for side in sides]
 
     def _widths(self, a: Architecture) -> list[Architecture]:
         stages = a.backbone.stages if a.backbone.kind == "plain" else ()

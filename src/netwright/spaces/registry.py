@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import cast
 
-from netwright.core.architecture import Architecture
+from netwright.core.architecture import MAX_SIDE, MIN_SIDE, Architecture
 from netwright.core.errors import InputError, choose
 from netwright.core.image_level import LOSSES, EmbedHead, Loss
 from netwright.core.speckle import TRANSFORMS, TransformKind
 from netwright.core.task_spec import TASKS
+from netwright.core.units import parse_size
 from netwright.data.dataset import Dataset
 from netwright.data.frames import Frames
 from netwright.data.statistics import Statistics
@@ -19,6 +20,7 @@ from netwright.spaces.auto_speckle import AutoSpeckleSpace
 from netwright.spaces.base import Space
 from netwright.spaces.fixed import FixedSpace
 from netwright.spaces.presets import adapted, for_task
+from netwright.spaces.sizing import UNBOUNDED, Bound
 from netwright.spaces.sm_nas import SmNasSpace
 from netwright.spaces.spinenet import SpineNetSpace
 from netwright.strategies.base import Strategy
@@ -54,7 +56,8 @@ class SpaceOptions:
     speckle: bool = False  # whether recorded images are speckle frames
     transform: str | None = None
     architecture: Architecture | None = None  # to train, in place of a search
-    size: str | tuple[int, int] | None = None  # in place of that architecture's
+    size: str | tuple[int, int] | None = None  # in place of that architecture's; in a search, the most
+    fixed_size: bool = False
 
     def __post_init__(self) -> None:
         choose("--space", self.space, SPACES)
@@ -63,6 +66,7 @@ class SpaceOptions:
             ("--modular-weights", self.modular_weights, "sm-nas"),
             ("--relaxation", self.relaxation, "auto-deeplab"),
             ("--long-skips", self.long_skips, "auto-deeplab"),
+            ("--size", self.size and not self.architecture, "auto"),
             ("--stem", self.stem, "spinenet"),
             ("--strategy differentiable", self.strategy == "differentiable", "auto-deeplab"),
         ):
@@ -73,6 +77,10 @@ class SpaceOptions:
         choose("--stem", self.stem or "auto", _STEMS)
         choose("--loss", self.loss or LOSSES[0], LOSSES)
         choose("--transform", self.transform or TRANSFORMS[0], TRANSFORMS)
+        if self.fixed_size and not self.size:
+            raise InputError("--fixed-size needs a --size.")
+        if not MIN_SIDE <= min(self.bound.size) <= max(self.bound.size) <= MAX_SIDE:
+            raise InputError(f"In a search, the sides of --size should be from {MIN_SIDE} to {MAX_SIDE}.")
         if not 0 <= (self.exclusive or 0) <= 1000:
             raise InputError(f"--exclusive should be a weight from 0 to 1000, not {self.exclusive}.")
 
@@ -84,6 +92,10 @@ class SpaceOptions:
             return spec.name if spec.labels == "masks" or spec.open_set else None
         served = self._served
         return served[0] if len(served) == 1 else None
+
+    @property
+    def bound(self) -> Bound:
+        return Bound(parse_size(self.size), self.fixed_size) if self.size and not self.architecture else UNBOUNDED
 
     @property
     def _served(self) -> list[str]:
@@ -100,6 +112,8 @@ class SpaceOptions:
 
     def require(self, dataset: Dataset) -> None:
         dataset.spec.require(speckle=self.is_speckle(dataset), loss=self.loss, exclusive=self.exclusive is not None)
+        if self.bound != UNBOUNDED and self.is_speckle(dataset):
+            raise InputError("In a search on speckle frames, their grain decides the size. Leave out --size.")
         if self.architecture:
             self._fixed(self.architecture, dataset)
         elif dataset.task not in self._served:
@@ -153,7 +167,9 @@ def _frames(dataset: Dataset) -> Frames:
 
 def _auto(options: SpaceOptions, dataset: Dataset, statistics: Statistics, steps: float, tiles: bool | None) -> Space:
     if dataset.spec.labels != "image":
-        return (AutoSegmentSpace if dataset.spec.labels == "masks" else AutoSpace)(statistics, steps, tiles=tiles)
+        return (AutoSegmentSpace if dataset.spec.labels == "masks" else AutoSpace)(
+            statistics, steps, tiles=tiles, bound=options.bound
+        )
     objectives = list(
         dict.fromkeys(options._objective(*each) for each in _OBJECTIVES if "loss" in dataset.spec.options)
     )
@@ -161,7 +177,7 @@ def _auto(options: SpaceOptions, dataset: Dataset, statistics: Statistics, steps
         return AutoSpeckleSpace(
             dataset.task, statistics, steps, objectives, _frames(dataset), options._transforms(dataset)
         )
-    return AutoImageLevelSpace(dataset.task, statistics, steps, objectives)
+    return AutoImageLevelSpace(dataset.task, statistics, steps, objectives, options.bound)
 
 
 def _sm_nas(options: SpaceOptions, dataset: Dataset, statistics: Statistics, steps: float, tiles: bool | None) -> Space:

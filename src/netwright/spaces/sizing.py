@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-from netwright.core.architecture import MIN_SIDE, Architecture
+from netwright.core.architecture import MAX_SIDE, MIN_SIDE, Architecture
 from netwright.core.images import Size
 from netwright.core.parts import Tiling
 from netwright.data.statistics import Statistics
@@ -23,17 +23,44 @@ def frame(side: float, aspect: float) -> Size:
 
 
 @dataclass(frozen=True)
+class Bound:
+    """The user's limit on a model's input."""
+
+    size: Size = (MAX_SIDE, MAX_SIDE)
+    fixed: bool = False  # whether the input is just that
+
+    def fit(self, size: Size) -> Size:
+        """What it allows of an input of this size, with about the same shape."""
+        scale = min(self.size[0] / size[0], self.size[1] / size[1])
+        if self.fixed or scale >= 1:
+            return self.size if self.fixed else size
+        width, height = (
+            min(most, GRAIN * math.ceil(scale * side / GRAIN)) for side, most in zip(size, self.size, strict=True)
+        )
+        return max(width, min(MIN_SIDE, self.size[0])), max(height, min(MIN_SIDE, self.size[1]))
+
+    def side(self, wanted: float, aspect: float) -> float:
+        """The same for the longer side of an image within the input."""
+        most = min(self.size[0] / min(aspect, 1), self.size[1] * max(aspect, 1))
+        return most if self.fixed else min(wanted, most)
+
+
+UNBOUNDED = Bound()
+
+
+@dataclass(frozen=True)
 class Sizer:
     """A `side` is the longer one of a typical image, as the model sees it."""
 
     statistics: Statistics
     tiled: bool
+    bound: Bound = UNBOUNDED
 
     @classmethod
-    def of(cls, statistics: Statistics, side: float, tiles: bool | None) -> Self:
+    def of(cls, statistics: Statistics, side: float, tiles: bool | None, bound: Bound = UNBOUNDED) -> Self:
         """Unless `tiles` says, they are used if shrinking images to `side` is what would erase the small objects."""
         erased = statistics.small * side < _ERASED and statistics.image_side > 1.5 * side
-        return cls(statistics, erased if tiles is None else tiles)
+        return cls(statistics, erased if tiles is None else tiles, bound)
 
     @property
     def clear_side(self) -> float:
@@ -56,11 +83,12 @@ class Sizer:
         a frame that suits one kind would shrink the other, so it is square."""
         whole = frame(side, 1 if self.statistics.mixed and not self.tiled else self.statistics.aspect)
         if not self.tiled:
-            return {"size": whole}
+            return {"size": self.bound.fit(whole)}
         overlap = min(self._overlap(max(whole)), _TILE)
         counts = [max(1, math.ceil((extent - overlap) / (max(_TILE, 4 * overlap) - overlap))) for extent in whole]
         size = [(extent + (count - 1) * overlap) / count for extent, count in zip(whole, counts, strict=True)]
         width, height = (GRAIN * math.ceil(each / GRAIN) for each in size)
+        width, height = self.bound.fit((width, height))
         return {"size": (width, height), "tiling": self.tiling(max(whole), (width, height))}
 
     def tiling(self, side: float, size: Size) -> Tiling:

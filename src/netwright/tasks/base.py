@@ -39,7 +39,8 @@ def balancing_weights(counts: NDArray[Any], most: float) -> Tensor:
 def batch_size(network: Network) -> int:
     """For scoring."""
     width, height = network.architecture.size
-    return max(1, _SCORING_PIXELS // (width * height)) * (16 if next(network.parameters()).is_cuda else 1)
+    usual = max(1, _SCORING_PIXELS // (width * height)) * (1 if next(network.parameters()).is_cpu else 16)
+    return max(1, int(usual * network.batch_share))
 
 
 def in_torch(graph: nn.Module) -> Infer:

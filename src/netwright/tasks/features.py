@@ -15,6 +15,7 @@ from netwright.core.images import fitted_size
 from netwright.data.augment import Placement
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
+from netwright.data.uploading import upload
 from netwright.nets.foundation import JOINED_STRIDE, FoundationNet
 from netwright.nets.network import Network, normalise
 from netwright.runtime.tiles import graph_inputs
@@ -37,7 +38,7 @@ class FeatureCache:
         """[N, channels, rows, columns], of the images as the network sees them in use."""
         device, architecture = next(network.backbone.parameters()).device, network.architecture
         missing, fresh = [each for each in dict.fromkeys(samples) if each not in self], {}
-        count = max(1, _PIXELS_AT_ONCE // math.prod(architecture.size))
+        count = max(1, int(network.batch_share * _PIXELS_AT_ONCE / math.prod(architecture.size)))
         for some in itertools.batched(missing, count, strict=False):
             images = map(Image.fromarray, self._images.get(some))
             frames = [next(graph_inputs(architecture, x, each.size)[1]) for x, each in zip(images, some, strict=True)]
@@ -47,7 +48,7 @@ class FeatureCache:
                 fresh[sample] = array
                 self._arrays.keep(("features", sample.path), array)
         arrays = [fresh[each] if each in fresh else self._arrays["features", each.path] for each in samples]
-        return torch.from_numpy(np.stack(arrays)).to(device).float()
+        return upload(np.stack(arrays), device).float()
 
     def whole_maps(self, network: Network, samples: Sequence[Sample]) -> list[Tensor]:
         """What a classifier's or an embedder's backbone would give."""
@@ -62,6 +63,6 @@ class FeatureCache:
             share = np.divide(fitted_size(sample.size, frame), frame) / sample.size
             grids.append(2 * share * (points - placement.shift) / placement.scale - 1)
         features = self.get(network, [sample for sample, _ in cuts])
-        grid = torch.from_numpy(np.stack(grids)).to(features)
+        grid = upload(np.stack(grids, dtype=np.float32), features.device)
         features = functional.grid_sample(features, grid, padding_mode="border", align_corners=False)
         return cast(FoundationNet, network.backbone).finish(crops, features)

@@ -15,6 +15,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.images import Pixels
 from netwright.data.augment import NO_FLIPS, Augmenter, Flips
 from netwright.data.dataset import Sample
+from netwright.data.uploading import upload
 from netwright.data.warping import stack, warp
 from netwright.nets.inputs import prepare
 from netwright.nets.network import Network, normalise
@@ -45,7 +46,7 @@ class ImageLevelTask(Task):
         self, samples: Sequence[Sample], architecture: Architecture, augmenter: Augmenter
     ) -> tuple[Tensor, Tensor]:
         rng, device = augmenter.rng, augmenter.device
-        labels = torch.from_numpy(labels_of(samples)).to(device)
+        labels = upload(labels_of(samples), device)
         if self.is_cached(architecture):
             return torch.empty(0), labels
         if architecture.transform:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from netwright.data.dataset import Sample
+from netwright.data.uploading import upload
 from netwright.nets.network import Network
 from netwright.nets.seeding import seeded
 from netwright.tasks.features import FeatureCache
@@ -29,5 +30,5 @@ class Distiller:
         if len(rows) < 2:
             return torch.zeros((), device=maps[-1].device)
         wanted = self._features.get(self.teacher, [samples[i] for i in rows]).flatten(1)
-        own = adapter(maps[-1][rows].mean((2, 3))).float()
+        own = adapter(maps[-1].mean((2, 3))[upload(rows, wanted.device)]).float()
         return (1 - functional.cosine_similarity(own, wanted - wanted.mean(0))).mean()

@@ -15,6 +15,7 @@ class LRSchedule:
     end: float
     steps: float = math.inf
     taken: int = 0  # before training takes it up
+    pause: float = math.inf  # the step at which training stops for now
 
     def shifted(self, seconds: float) -> LRSchedule:
         return replace(self, start=self.start + seconds, end=self.end + seconds)

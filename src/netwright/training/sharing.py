@@ -30,7 +30,7 @@ class _Slot:
     average: Tensor
     first_moment: Tensor
     second_moment: Tensor
-    steps: Tensor
+    steps: Tensor  # on the CPU, where reading it waits for no device
 
     def view(self, shape: torch.Size) -> _Slot:
         part = tuple(map(slice, shape))
@@ -66,7 +66,9 @@ class SharedWeights:
         """Networks must be bound again afterwards."""
 
         def placed(key: str) -> Tensor:
-            return state[key].to(device, memory_format=_layout(state[key].shape), copy=True)
+            return state[key].to(
+                "cpu" if key.startswith("steps/") else device, memory_format=_layout(state[key].shape), copy=True
+            )
 
         keys = [key.partition("/")[::2] for key in state]
         names = [name for field, name in keys if field == "weight"]
@@ -86,7 +88,7 @@ class SharedWeights:
             if old and shape == old.weight.shape:
                 continue
             tensors = (parameter.new_zeros(shape).clone(memory_format=_layout(shape)) for _ in range(4))
-            new = _Slot(*tensors, steps=old.steps if old else torch.zeros((), device=parameter.device))  # type: ignore[misc]
+            new = _Slot(*tensors, steps=old.steps if old else torch.zeros(()))  # type: ignore[misc]
             for tensor in new.view(parameter.shape).tensors[:2]:
                 tensor.copy_(parameter.detach())
             if old:
@@ -151,12 +153,12 @@ class Optimiser:
         self._slots = [slot for group in groups.values() for _, slot in group]
         self._by_muon = [key.muon for key, group in groups.items() for _ in group]
 
-    def gradients(self, loss: Tensor) -> list[Tensor] | None:
-        """In their parameters' layout, which the fused kernel needs; None if one is not finite. A cell may leave a
-        block or an input unread, and then its layers get zeros."""
-        found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+    def gradients(self, loss: Tensor, scale: float = 1) -> list[Tensor]:
+        """In their parameters' layout, which the fused kernel needs. A cell may leave a block or an input unread, and
+        then its layers get zeros. On the way they are `scale` times as large, so that float16 keeps the small ones."""
+        found = torch.autograd.grad(loss * scale, self._parameters, materialize_grads=True)
         laid_out = [each.contiguous(memory_format=_layout(each.shape)) for each in found]
-        return laid_out if nn.utils.get_total_norm(laid_out).isfinite() else None
+        return laid_out if scale == 1 else list(torch._foreach_div(laid_out, scale))
 
     @torch.no_grad()
     def directions(self, gradients: Sequence[Tensor]) -> list[Tensor]:
@@ -190,9 +192,8 @@ class Optimiser:
             [slot.second_moment for slot in slots],
             [],
             [slot.steps for slot in slots],
-            foreach=False,
-            fused=group.dense,
-            capturable=slots[0].steps.is_cuda,  # or it would wait for the GPU at each tensor
+            foreach=not weights[0].is_cpu,
+            fused=group.dense and weights[0].is_cpu,  # on a GPU, that kernel wants the counts of steps there
             amsgrad=False,
             beta1=self._recipe.betas[0],
             beta2=self._recipe.betas[1],

@@ -1,11 +1,12 @@
 """The one training loop."""
 
+import functools
 import logging
 import math
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.errors import is_out_of_memory
 from netwright.data.augment import NO_FLIPS, Augmenter, Placement
 from netwright.data.dataset import Sample
+from netwright.data.uploading import upload
 from netwright.nets.decoupled import ORTHONORMALITY, DecoupledConv2d, orthonormality
 from netwright.nets.folding import folded
 from netwright.nets.foundation import TRANSFORMER
@@ -24,6 +26,7 @@ from netwright.nets.network import Inputs, Network
 from netwright.tasks.base import Task
 from netwright.training.device import has_bfloat16, release_memory, using_threads
 from netwright.training.distillation import Distiller
+from netwright.training.memory import persist
 from netwright.training.sampling import Sampler, batches
 from netwright.training.schedule import LRSchedule
 from netwright.training.sharing import Optimiser, SharedWeights
@@ -35,6 +38,10 @@ _RELEASE_SECONDS = 10
 _MOST_BAD_STEPS = 3
 _WHOLE_IMAGE_AREA = 1 / 3  # of the largest crop's, since whole images come in larger batches
 _FEATURE_BATCH = 12
+_FIRST_SCALE, _SCALE_STEPS = (
+    1024.0,
+    500,
+)  # of a loss in float16; it doubles after so many steps, and halves at an overflow
 _LEAST_BATCH = 2  # down to which a batch is halved while it does not fit in memory
 
 
@@ -50,14 +57,16 @@ class Learner:
     failure: str | None = None
     bad_steps: int = 0  # in a row
     recent: list[tuple[float, dict[str, float]]] = field(default_factory=list)  # rates and losses, not yet logged
-    step_seconds: dict[bool, list[float]] = field(default_factory=lambda: {False: [], True: []})  # by use of bfloat16
+    step_seconds: dict[bool, list[float]] = field(default_factory=lambda: {False: [], True: []})  # by use of 16 bits
+    loss_scale: float = _FIRST_SCALE  # for float16
+    upcoming: Future[_Batch] | None = None  # its next batch, which is made while a GPU works
 
     @property
     def trained(self) -> nn.Module:
         """The network's parts under their own names, and the adapter."""
         return nn.ModuleDict(dict(self.network.named_children()) | ({"adapter": self.adapter} if self.adapter else {}))
 
-    def prefers_bfloat16(self) -> bool:
+    def prefers_half(self) -> bool:
         plain, half = self.step_seconds[False], self.step_seconds[True]
         return len(half) < len(plain) if len(half) < _PRECISION_TRIALS else min(half) < min(plain)
 
@@ -73,7 +82,10 @@ class Trainer:
     def __init__(self, task: Task, device: torch.device, seed: int, now: Callable[[], float]) -> None:
         """`now` gives the seconds that schedules are in."""
         self.task, self.device, self.seed, self.now = task, device, seed, now
-        self.samples, self._recipe, self._has_bfloat16 = task.dataset.split("train"), task.recipe, has_bfloat16(device)
+        self.samples, self._recipe = task.dataset.split("train"), task.recipe
+        self.half = torch.bfloat16 if has_bfloat16(device) else None if device.type == "cpu" else torch.float16
+        self.repeatable = False  # whether to do without all that depends on timing
+        self._loader: ThreadPoolExecutor | None = None
         self.flips, self.steps, self._next_release = NO_FLIPS, 0, 0.0
         self.distiller: Distiller | None = None
         self.taught: Sequence[Sample] = ()  # with a model's labels
@@ -92,12 +104,20 @@ class Trainer:
         """Of as many training images as there is time for, up to `until`."""
         features, order = self.task.features, np.random.default_rng(self.seed).permutation(len(self.samples)).tolist()
         for some in batches((self.samples[i] for i in order), _FEATURE_BATCH):
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self._has_bfloat16):
-                features.get(network, some)
+            try:
+                with self._autocast(self.half is not None):
+                    persist(network, functools.partial(features.get, network, some))
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                until = -math.inf
             tick()
             if self.now() > until:
                 features.full = True
                 return
+
+    def _autocast(self, half: bool) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, self.half) if half else nullcontext()
 
     def augmenter(self, rng: np.random.Generator) -> Augmenter:
         return Augmenter(rng, self._recipe, self.flips, self.device)
@@ -137,7 +157,7 @@ class Trainer:
                 try:
                     while (able := [each for each in shares if not each.failure]) and not done.is_set():
                         now, count = self.now(), self.steps - first
-                        if now >= until or schedule.taken + count >= schedule.steps:
+                        if now >= until or schedule.taken + count >= min(schedule.steps, schedule.pause):
                             break
                         learner = min(able, key=lambda each: (taken[each] + 0.5) / shares[each])
                         taken[learner], self.steps = taken[learner] + 1, self.steps + 1
@@ -156,12 +176,20 @@ class Trainer:
                 self._set_training(learner.network)
                 stack.enter_context(folded(self._frozen(learner.network)))
             stack.enter_context(using_threads(cores))
+            if self.device.type != "cpu":
+                stack.callback(self._stop_loading, shares)
+                self._loader = stack.enter_context(ThreadPoolExecutor(1))
             pool = stack.enter_context(ThreadPoolExecutor(threads))
             others = [pool.submit(take_steps, lambda: None) for _ in range(threads - 1)]
             take_steps(tick)
             for other in others:
                 other.result()
         release_memory()
+
+    def _stop_loading(self, learners: Iterable[Learner]) -> None:
+        self._loader = None
+        for learner in learners:
+            learner.upcoming = None
 
     @torch.no_grad()
     def recalibrate_batch_norm(self, learner: Learner, most: int, seconds: float = math.inf) -> Network:
@@ -182,7 +210,8 @@ class Trainer:
         for count in range(1, 1 + most * bool(norms)):
             for norm in norms:
                 norm.momentum = 1 / count
-            forward(self._inputs(network, self._batch(learner, sampler, rng)))
+            size = max(_LEAST_BATCH, round(learner.batch_size * network.batch_share))
+            forward(self._inputs(network, self._batch(network.architecture, size, sampler, rng)))
             if self.now() > until:
                 break
         return network.eval()
@@ -190,21 +219,23 @@ class Trainer:
     def _training_threads(self, learners: Iterable[Learner]) -> int:
         """Decoupled layers and some losses change their own tensors in a forward pass, so they must take turns."""
         alone = self.task.dataset.spec.stateful_loss or any(each.network.architecture.operator for each in learners)
-        return 1 if alone or self.device.type != "cpu" or torch.get_num_threads() % 2 else 2
+        return 1 if alone or self.repeatable or self.device.type != "cpu" or torch.get_num_threads() % 2 else 2
 
     def step(self, learner: Learner, optimiser: Optimiser, rate: float, progress: float, lock: threading.Lock) -> None:
         try:
-            batch = self._batch(learner, self._sampler, self._rng)
+            batch = self._next_batch(learner)
             lock.release()
             try:
                 gradients, losses = self._gradients(learner, optimiser, progress, batch)
                 directions = optimiser.directions(gradients) if gradients else []
             finally:
                 lock.acquire()
+            if gradients:
+                optimiser.update(gradients, rate, directions)
         except (RuntimeError, MemoryError) as error:
             self.steps -= 1  # it was counted as it began, for the other thread's sake
-            if is_out_of_memory(error) and learner.batch_size >= 2 * _LEAST_BATCH:
-                learner.batch_size //= 2
+            if is_out_of_memory(error) and learner.batch_size > _LEAST_BATCH:
+                learner.batch_size, learner.upcoming = max(_LEAST_BATCH, learner.batch_size // 2), None
             else:
                 _LOG.warning("training failed", exc_info=True)
                 learner.failure = f"training failed: {type(error).__name__}: {error}"
@@ -212,14 +243,21 @@ class Trainer:
         learner.steps += 1
         learner.bad_steps = 0 if gradients else learner.bad_steps + 1
         if gradients:
-            optimiser.update(gradients, rate, directions)
             learner.recent.append((rate, losses))
         elif learner.bad_steps >= _MOST_BAD_STEPS:
             learner.failure = f"training diverged: {_MOST_BAD_STEPS} gradients in a row were not finite"
 
-    def _batch(self, learner: Learner, sampler: Sampler, rng: np.random.Generator) -> _Batch:
-        architecture, augmenter = learner.network.architecture, self.augmenter(rng)
-        samples = sampler.draw(architecture, learner.batch_size)
+    def _next_batch(self, learner: Learner) -> _Batch:
+        make = functools.partial(
+            self._batch, learner.network.architecture, learner.batch_size, self._sampler, self._rng
+        )
+        if self._loader is None:
+            return make()
+        ready, learner.upcoming = learner.upcoming or self._loader.submit(make), self._loader.submit(make)
+        return ready.result()
+
+    def _batch(self, architecture: Architecture, size: int, sampler: Sampler, rng: np.random.Generator) -> _Batch:
+        samples, augmenter = sampler.draw(architecture, size), self.augmenter(rng)
         return _Batch(samples, *self.task.batch(samples, architecture, augmenter), augmenter.cuts)
 
     def _inputs(self, network: Network, batch: _Batch) -> Inputs:
@@ -240,17 +278,28 @@ class Trainer:
     def _gradients(
         self, learner: Learner, optimiser: Optimiser, progress: float, batch: _Batch
     ) -> tuple[Sequence[Tensor] | None, dict[str, float]]:
-        network, half, start = learner.network, self._has_bfloat16 and learner.prefers_bfloat16(), self.now()
+        network, half, start = learner.network, self._in_half(learner), self.now()
         network.backbone.progress = progress
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=half):
+        with self._autocast(half):
             losses = self._losses(learner, batch, progress)
         if network.architecture.operator:
-            losses["orthonormality"] = torch.as_tensor(ORTHONORMALITY * orthonormality(network), device=self.device)
+            losses["orthonormality"] = upload(torch.as_tensor(ORTHONORMALITY * orthonormality(network)), self.device)
         weighted = torch.stack([self._recipe.loss_weights.get(name, 1) * each for name, each in losses.items()])
-        gradients = optimiser.gradients(weighted.sum())
+        scaled = half and self.half == torch.float16
+        gradients = optimiser.gradients(weighted.sum(), learner.loss_scale if scaled else 1)
+        size = nn.utils.get_total_norm(gradients)
+        size, *values = torch.cat([size[None], weighted.detach()]).tolist()  # a step's one wait for the device
         if len(learner.step_seconds[half]) < _PRECISION_TRIALS:
             learner.step_seconds[half].append(self.now() - start)
-        return gradients, dict(zip(losses, weighted.tolist(), strict=True))
+        finite = math.isfinite(size)
+        if scaled and finite and not (learner.steps + 1) % _SCALE_STEPS:
+            learner.loss_scale *= 2
+        elif scaled and not finite and learner.loss_scale > 1:
+            learner.loss_scale, learner.bad_steps = learner.loss_scale / 2, 0
+        return gradients if finite else None, dict(zip(losses, values, strict=True))
+
+    def _in_half(self, learner: Learner) -> bool:
+        return bool(self.half) and (self.device.type != "cpu" if self.repeatable else learner.prefers_half())
 
     def _set_training(self, network: Network) -> None:
         network.train()

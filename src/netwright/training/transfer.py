@@ -18,6 +18,8 @@ from netwright.training.packing import copied, unpack
 
 
 def delivered_weights(folder: Path) -> dict[str, Tensor]:
+    if Card.read(folder / CARD).export:
+        raise InputError(f"{folder} is an export, which has no weights to train. Give the model that it was made from.")
     try:
         return unpack(read_bytes(folder / WEIGHTS, most=1 << 40))
     except SafetensorError, InputError:

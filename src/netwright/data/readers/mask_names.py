@@ -41,11 +41,13 @@ def sorted_out(tree: Tree) -> tuple[list[Path], list[Path]]:
     files = [file for file in tree.images if not _NOT_CLASSES.search(fold(str(file.relative_to(tree.root))))]
     names = {fold(file.name) for file in files}
     files = [file for file in files if not _has_better_twin(fold(file.name), names)]
-    in_masks = {}
-    for folder in {file.parent for file in files}:
+    in_masks, folders = {}, {file.parent for file in files}
+    # "Ann" is also a name, so it stands for annotations only beside a folder that is named for images.
+    names_images = any(_IMAGE_WORD.search(fold(str(each.relative_to(tree.root)))) for each in folders)
+    for folder in folders:
         parts = map(fold, reversed(folder.relative_to(tree.root).parts))
         telling = next((part for part in parts if _MASK_WORD.search(part) or _IMAGE_WORD.search(part)), "")
-        in_masks[folder] = bool(_MASK_WORD.search(telling))
+        in_masks[folder] = bool(_MASK_WORD.search(telling)) and (telling != "ann" or names_images)
 
     def marked(file: Path) -> bool:
         return bool(_MASK_WORD.search(fold(file.stem)) or _MASK_ENDING.search(fold(file.stem)))

@@ -32,8 +32,7 @@ class LocalExecutor:
         start = self._budget.now()
         for architecture in architectures:
             try:
-                with self.weights.scoring(architecture) as network:
-                    results.append(self._validator.score(network))
+                results.append(self.weights.scored(architecture, self._validator.score))
             except CandidateError as error:
                 results.append(error)
             self.scoring_seconds = (self._budget.now() - start) / len(results)

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from netwright.core.architecture import Architecture
+from netwright.core.machine import usable_memory
 from netwright.core.recipe import Recipe
 from netwright.data.cache import ImageCache
 from netwright.data.dataset import Dataset
@@ -17,6 +18,8 @@ from netwright.nets.network import Builder
 from netwright.training.distillation import Distiller
 from netwright.training.packing import unpack
 from netwright.training.trainer import Trainer
+
+_CACHE_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class TrainingSpec:
     teacher: Architecture | None = None
 
     def cache(self, folder: Path | None, threads: int) -> ImageCache:
-        return ImageCache(self.max_side, self.dataset.pixel_range, folder=folder, threads=threads)
+        memory = int(min(_CACHE_BYTES, usable_memory() / 16))
+        return ImageCache(self.max_side, self.dataset.pixel_range, folder=folder, threads=threads, memory=memory)
 
     def build(self, cache: ImageCache, device: torch.device, budget: Budget) -> WeightStore:
         kind = self.dataset.spec.load("training")

@@ -6,6 +6,7 @@ A scheduler keeps what it needs to go on in the log's state, so running it again
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from netwright.core.architecture import Architecture
@@ -48,9 +49,9 @@ class Scheduler[S: Space](ABC):
     ) -> None:
         self.space, self.evaluator, self.log, self._executor = space, evaluator, log, executor
         self._weights, self._state, self._policy = log.weights, log.state, log.weights.policy
-        self._budget, self._limit = log.budget, evaluator.limit
+        self._budget, self._limit, self._request = log.budget, evaluator.limit, request
         self.strategy = LoggedStrategy(lambda n: request.request.make_strategy(space, n, request["seed"]), space, log)
-        self.int8 = request.int8 and not request.target and request.timed_in != "cuda"
+        self.int8 = request.int8 and not request.target and request.timed_in in ("onnxruntime", "openvino")
         self.teaching = Teaching(teacher, executor, evaluator, log, delivered=request.searches)
 
     def run(self, seeds: Mapping[Architecture, float]) -> None:
@@ -85,8 +86,13 @@ class Scheduler[S: Space](ABC):
     @property
     def export_seconds(self) -> float:
         """About what it takes to export, score and time one model."""
-        passes = _BATCH_NORM_PASSES + len(self.evaluator.validation) / len(self.evaluator.proxy)
-        return 0.5 + _EXPORT_TIMINGS * self._state.timing_seconds + self._state.scoring_seconds * passes
+        images, proxy = len(self.evaluator.validation), self._state.scoring_seconds
+        scoring = proxy * images / len(self.evaluator.proxy)
+        if (
+            self._weights.trainer.device.type != "cpu"
+        ):  # a file is scored on the CPU, however fast the proxy scores were
+            scoring += images * fmean([each.latency_ms for each in self.log.active] or [0]) / 1000
+        return 0.5 + _EXPORT_TIMINGS * self._state.timing_seconds + _BATCH_NORM_PASSES * proxy + scoring
 
     @abstractmethod
     def _explore(self, seeds: Mapping[Architecture, float]) -> Iterable[Phase]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from netwright.core.images import Size
+from netwright.data.uploading import upload
 from netwright.nets.boxes import iou
 from netwright.nets.dense_head import cell_table, decode_boxes, grid_shapes
 from netwright.tasks.detect.soft_iou import soft_iou_loss
@@ -24,6 +25,8 @@ _BOX_WEIGHT, _BINS_WEIGHT = 5.0, 1.0
 
 
 class Matches(NamedTuple):
+    """The same number for each object, so that no shape depends on a value. Those that it did not win have no share."""
+
     rows: Tensor  # [positives]: cells, numbered through the whole batch
     objects: Tensor  # [positives]
     quality: Tensor  # [positives]: the class score to aim for
@@ -39,11 +42,13 @@ def dense_loss(maps: list[Tensor], targets: Targets, strides: tuple[int, ...]) -
     rows, objects, quality, share = assign(outputs.detach()[:, :end], classes, cells, size, strides, targets)
     labels, boxes = targets.labels[objects], targets.boxes[objects]
 
-    wanted = torch.zeros_like(logits).index_put_((rows, labels), quality)
+    wanted = (
+        logits.new_zeros(logits.numel()).scatter_reduce_(0, rows * classes + labels, quality, "amax").view_as(logits)
+    )
     class_loss = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none") @ class_weights
     if len(targets.ignored):
         counted = targets.counted(cells[:, :2].expand(len(maps[0]), -1, -1))
-        class_loss = class_loss * counted.flatten().index_fill_(0, rows, True)
+        class_loss = class_loss * (counted.flatten() | (wanted.amax(1) > 0))
 
     positives = outputs[rows]
     sides, centres = positives[:, classes:end], cells[rows % len(cells)]
@@ -66,7 +71,8 @@ def dense_loss(maps: list[Tensor], targets: Targets, strides: tuple[int, ...]) -
         "box": (_BOX_WEIGHT * box_loss + _BINS_WEIGHT * bins_loss) @ weights,
     }
     if end < outputs.shape[1]:
-        losses["soft_iou"] = soft_iou_loss(positives[:, end], predicted, boxes, logits.detach()[rows, labels].sigmoid())
+        scores = logits.detach()[rows, labels].sigmoid() * (share > 0)
+        losses["soft_iou"] = soft_iou_loss(positives[:, end], predicted, boxes, scores)
     return losses
 
 
@@ -88,8 +94,8 @@ def assign(
     relative = alignment / alignment.amax(1, keepdim=True).clamp(min=1e-30)
     quality = relative * (overlap * won).amax(1, keepdim=True)
     share = relative / relative.sum(1, keepdim=True).clamp(min=1)
-    where = won.nonzero(as_tuple=True)
-    return Matches(rows[where], where[0], quality[where], share[where])
+    objects = torch.arange(len(rows), device=rows.device)[:, None].expand_as(rows)
+    return Matches(*(each.flatten() for each in (rows, objects, quality, share)))
 
 
 def _nearby_cells(boxes: Tensor, size: Size, strides: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -98,7 +104,7 @@ def _nearby_cells(boxes: Tensor, size: Size, strides: tuple[int, ...]) -> tuple[
     low, high = boxes[:, :2, None], boxes[:, 2:, None]
     numbers, usable, first = [], [], 0
     for stride, (columns, rows) in zip(strides, grid_shapes(size, strides), strict=True):
-        last = torch.tensor([[columns - 1], [rows - 1]], device=boxes.device)
+        last = upload([[columns - 1], [rows - 1]], boxes.device)
         index = torch.minimum(((low + high) / (2 * stride)).long(), last) + steps  # [objects, 2, steps]
         centre = (index + 0.5) * stride
         inside = ((centre > low) & (centre < high)) | (steps == 0)

@@ -142,15 +142,18 @@ class _DenseGraph(DetectorGraph):
     ) -> tuple[Tensor, Tensor]:
         """Each kept box moves to the score-weighted mean of those in the 3 x 3 cells around it that agree with it.
         That gains as much as a vote among all boxes, at a cost that does not grow with their number."""
-        around, count = self.neighbours.index_select(1, place), int(self.cells.shape[0])  # [9, kept], itself first
+        around, count = (
+            self.neighbours.to(place.device).index_select(1, place),
+            int(self.cells.shape[0]),
+        )  # [9, kept], itself first
         votes = scores.reshape(-1)[around + (image * self._classes + label) * count]
         voters = boxes.reshape(-1, 4)[around + image * count].permute(2, 0, 1)  # [4, 9, kept]: long rows vectorise
-        weights = votes * votes * (iou(voters, voters[:, :1], dim=0) > _VOTE_IOU) + self._own_vote()
+        weights = votes * votes * (iou(voters, voters[:, :1], dim=0) > _VOTE_IOU) + self._own_vote(votes.device)
         return ((voters * weights).sum(1) / weights.sum(0)).transpose(0, 1), votes[0]
 
-    def _own_vote(self) -> Tensor:
+    def _own_vote(self, device: torch.device) -> Tensor:
         """Keeps a box without area, which does not even overlap itself, from dividing by zero."""
-        return torch.tensor([[1e-9]] + [[0.0]] * 8, device=self.cells.device)
+        return torch.tensor([[1e-9]] + [[0.0]] * 8, device=device)
 
 
 def _neighbours(shapes: list[tuple[int, int]]) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from netwright.core.images import Size
+from netwright.data.uploading import upload
 from netwright.nets.anchors import centre_and_size
 from netwright.nets.boxes import iou
 
@@ -69,7 +70,7 @@ def sample(matches: Tensor, count: int, share: float, generator: torch.Generator
 
     Where those run out, the last places are of boxes that should not count; `matches` marks them IGNORED afterwards.
     """
-    luck = torch.rand(matches.shape, generator=generator, device=matches.device)
+    luck = upload(torch.rand(matches.shape, generator=generator), matches.device)
     lucky = (luck * (matches >= 0)).topk(min(round(share * count), matches.shape[1]), 1).indices
     chosen = torch.zeros_like(matches, dtype=torch.bool).scatter_(1, lucky, True)
     matches.masked_fill_((matches >= 0) & ~chosen, IGNORED)

@@ -11,6 +11,7 @@ from netwright.core.architecture import Architecture
 from netwright.core.images import Size
 from netwright.data.augment import Augmenter
 from netwright.data.dataset import Role, Sample
+from netwright.data.uploading import upload
 from netwright.nets.network import Inputs, Network, normalise
 from netwright.nets.regions import Regions
 from netwright.runtime.card import Thresholds
@@ -50,12 +51,10 @@ class DetectionTask(Task):
             table = np.column_stack([moved, np.full(len(moved), i), sample.labels, sample.roles])
             tables.append(table[visible | (sample.roles != Role.OBJECT)])
         table = np.concatenate(tables).astype(np.float32)
-        objects, ignored = (
-            torch.from_numpy(table[(table[:, 6] == Role.OBJECT) == wanted]).to(device) for wanted in (True, False)
-        )
-        generator = torch.Generator(device).manual_seed(int(augmenter.rng.integers(2**63)))
+        objects, ignored = (upload(table[(table[:, 6] == Role.OBJECT) == wanted], device) for wanted in (True, False))
+        generator = torch.Generator().manual_seed(int(augmenter.rng.integers(2**63)))
         boxes, labels, owners = objects[:, :4], objects[:, 5].long(), objects[:, 4].long()
-        targets = Targets(boxes, labels, owners, ignored[:, :5], self._class_weights.to(device), crop, generator)
+        targets = Targets(boxes, labels, owners, ignored[:, :5], upload(self._class_weights, device), crop, generator)
         return normalise(augmenter.recolour(images)), targets
 
     def losses(self, network: Network, images: Inputs, targets: Targets, progress: float = 0) -> dict[str, Tensor]:

@@ -25,7 +25,7 @@ from netwright.tasks.assessment import FEW, Assessment, resampling
 from netwright.tasks.base import Labeller, Validator, batch_size
 from netwright.tasks.calibration import fit_logistic
 from netwright.tasks.detect.analysis import LEAST_CALIBRATED, analyse, cases, matched, operating_figures
-from netwright.tasks.detect.graph import Suppression, detector_graph
+from netwright.tasks.detect.graph import Candidates, Suppression, detector_graph
 from netwright.tasks.detect.metrics import Objective, Scores, Truth
 from netwright.tasks.mirroring import Response
 from netwright.tasks.viewing import view
@@ -149,6 +149,8 @@ class DetectionValidator(Validator):
         @torch.no_grad()
         def infer(images: Pixels) -> list[_Rows]:
             candidates = graph.candidates(torch.from_numpy(images).to(device))
+            if device.type == "mps":  # which lacks the float64 that EM-Merger needs
+                candidates = Candidates(*(each.cpu() for each in candidates if each is not None))
             return [[output.cpu().numpy() for output in graph.select(candidates, option)] for option in options]
 
         return infer

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from netwright.core.architecture import Architecture
 from netwright.data.augment import Flips
 from netwright.data.dataset import Sample
+from netwright.data.uploading import upload
 from netwright.nets.exclusive import separability
 from netwright.nets.image_level_heads import Embedder
 from netwright.nets.network import Inputs, Network
@@ -36,7 +37,7 @@ class EmbeddingTask(ImageLevelTask):
         return len(self._identities)
 
     def losses(self, network: Network, images: Inputs, targets: Tensor, progress: float = 0) -> dict[str, Tensor]:
-        labels = torch.searchsorted(self._identities.to(targets.device), targets)
+        labels = torch.searchsorted(upload(self._identities, targets.device), targets)
         return {"identity": cast(Embedder, network.head).identities(network(images)[0], labels, progress)}
 
     @staticmethod

@@ -18,6 +18,7 @@ from netwright.data.cache import ImageCache
 from netwright.data.dataset import Sample
 from netwright.data.statistics import RARE_SHARE
 from netwright.data.unlabelled import PredictedMask
+from netwright.data.uploading import upload
 from netwright.nets.network import Inputs, Network, normalise
 from netwright.runtime.card import Calibration
 from netwright.runtime.segmentation import Logits, Segmentation, at_size, join_masks
@@ -64,10 +65,12 @@ class SegmentationTask(Task):
         samples, images, placements = augmenter.crops(samples, self.cache, architecture, crop, self._rarity.foci)
         masks = zip(self.cache.masks(samples), placements, strict=True)
         labels = np.stack([placement.mask(mask, crop, _LABEL_STRIDE) for mask, placement in masks])
-        return normalise(augmenter.recolour(images)), torch.from_numpy(labels).to(images.device).long()
+        return normalise(augmenter.recolour(images)), upload(labels, images.device).long()
 
     def losses(self, network: Network, images: Inputs, targets: Tensor, progress: float = 0) -> dict[str, Tensor]:
-        return segment_losses(network(images)[0], targets, self._class_weights.to(targets.device), self._rarity.classes)
+        return segment_losses(
+            network(images)[0], targets, upload(self._class_weights, targets.device), self._rarity.classes
+        )
 
     @staticmethod
     def build_graph(network: Network, classes: int, thresholds: object = None) -> nn.Module:
