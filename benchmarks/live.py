@@ -78,7 +78,9 @@ def serve(args):
     local requests, turn = {{}}, 0
     function init()
       for _, name in ipairs({{{", ".join(f"[==[{each}]==]" for each in files)}}}) do
-        requests[#requests + 1] = wrk.format("POST", "/predict", nil, io.open(name, "rb"):read("*a"))
+        local file = io.open(name, "rb")
+        requests[#requests + 1] = wrk.format("POST", "/predict", nil, file:read("*a"))
+        file:close()
       end
     end
     function request() turn = turn % #requests + 1 return requests[turn] end

@@ -20,8 +20,8 @@ statistics, request = Statistics.of(dataset.split("train")), RunRequest.of([data
 for name, (pace, memory) in DEVICES.items():
     speed = Speed(300, 300 * pace, cpu_pace=60 if memory else pace, gpu_memory=memory)
     recipe = Recipe.for_budget(speed.seconds, speed.steps, pretrained=True, gpu_memory=memory)
-    teacher = choose_teacher(request, dataset, statistics, (SearchPolicy.for_budget(speed.steps), recipe), speed)
-    space = request.request.make_space(dataset, statistics, speed.steps, None)
+    teacher = choose_teacher(request, dataset, statistics, (SearchPolicy.for_budget(speed.search_steps), recipe), speed)
+    space = request.request.make_space(dataset, statistics, speed.search_steps, None)
     print(f"{name}: batches of {recipe.batch_size}, crops of up to {recipe.most_crop} pixels")
     print(*(f"  {each.summary}" for each in space.seeds()), sep="\n")
     print(f"  teacher, {'fine-tuned' if recipe.foundation_rate else 'frozen'}: {teacher and teacher.summary}")

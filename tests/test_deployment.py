@@ -134,6 +134,7 @@ def test_a_detector_s_exports(run, shelves, tmp_path, monkeypatch):
     for format in ("onnx-raw", "ncnn", "litert", "onnx-int8", "onnx-raw-int8", "litert-int8"):
         score = netwright.evaluate(tmp_path / format, shelves, split="val")["ap"]
         assert score == pytest.approx(best.score, abs=0.04 if "int8" in format else 0.005)
+    assert netwright.load(tmp_path / "torch").predict(np.full((64, 64, 3), 114, np.uint8)).count == 0
     assert "NCNN" in netwright.bench(tmp_path / "ncnn")["runtime"]
     assert "an export" in refusal("export", tmp_path / "ncnn", "--format", "litert")
     assert "Choose from: ncnn" in refusal("bench", tmp_path / "ncnn", "--runtime", "litert")

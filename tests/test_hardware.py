@@ -24,6 +24,7 @@ from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
 from netwright.data.statistics import Statistics
 from netwright.engine import evaluator
+from netwright.engine.policy import Speed
 from netwright.nets import hub
 from netwright.nets.network import Builder
 from netwright.spaces.presets import PRESETS, for_task
@@ -139,6 +140,7 @@ def test_the_plan_grows_with_a_gpu_s_speed_and_memory():
     )
     assert tiny.batch_size < small.batch_size < large.batch_size > cramped.batch_size
     assert small.most_crop < large.most_crop
+    assert Speed(60, 60 * 8000, 60).search_steps < 20_000 < 1e7 < Speed(3600, 3600 * 8000, 60).search_steps
     assert [bool(each.foundation_rate) for each in (small, large)] == [False, True]
 
 

@@ -51,7 +51,9 @@ class Recipe(Value):
         cls, seconds: float, step_budget: float, *, pretrained: bool, head: str = "dense", gpu_memory: float = 0
     ) -> Self:
         """`gpu_memory` is in bytes, and 0 on a CPU."""
-        pace, more = step_budget / seconds, min(doublings(step_budget), 6)
+        # A dense detector's larger budgets go into slower backbones first, and leave it few more steps.
+        pace, own = step_budget / seconds, doublings(step_budget / 4 if head == "dense" else step_budget)
+        more = min(own, 6)
         batch, tunes = 8 if pace < 60 else 16, step_budget >= _STEPS_TO_TUNE[bool(gpu_memory)]
         if gpu_memory:  # Python allows few more steps than on a CPU, so the speed goes into larger ones
             fitting = _MEMORY_SHARE * gpu_memory / (_BYTES_FOR_A_PIXEL * (224 + 64 * more) ** 2)
@@ -59,9 +61,9 @@ class Recipe(Value):
             tunes &= gpu_memory >= _MEMORY_TO_TUNE
         return cls(
             batch_size=round(batch * _BATCH_FACTORS.get(head, 4)),
-            learning_rate=4e-3 / (1 + doublings(step_budget)),
+            learning_rate=4e-3 / (1 + own),
             backbone_rate=0.4 if pretrained else 1.0,
-            frozen_start=pretrained and step_budget < 10_000,
+            frozen_start=pretrained and (not own if head == "dense" else step_budget < 10_000),
             foundation_rate=0.01 * tunes if pretrained else 0.1,
             distillation=4.0 * (head == "class"),
             favour_rare=True,

@@ -9,12 +9,20 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from netwright.core.files import Value
 from netwright.core.recipe import Share, doublings
 
+_PACE_FOR_A_SECOND = 4  # one minute then reaches ResNet-18, and two minutes ResNet-101
+
 
 class Speed(NamedTuple):
     seconds: float  # of one worker's time, that the budget is worth
     steps: float  # the small training steps that fit in those: the step budget
     cpu_pace: float  # such steps in a second on the CPU, which scores and times the files wherever they were trained
     gpu_memory: float = 0  # bytes
+
+    @property
+    def search_steps(self) -> float:
+        """The step budget that sizes the networks and their number. However fast a GPU trains them, the CPU must time,
+        export and score them within the same seconds, so a short budget cannot use it all."""
+        return min(self.steps, _PACE_FOR_A_SECOND * self.seconds**2)
 
 
 class SearchPolicy(Value):
@@ -49,9 +57,13 @@ class SearchPolicy(Value):
     label_at: Share = 0.4
 
     @classmethod
-    def for_budget(cls, step_budget: float) -> Self:
-        """`step_budget` is the number of small training steps that the budget pays for on this machine."""
+    def for_budget(cls, step_budget: float, *, limited: bool = False) -> Self:
+        """`step_budget` is the number of small training steps that the budget pays for on this machine. A search
+        that is `limited` in latency is after the best model under its limit, and spends little on faster ones."""
         more, hurried = doublings(step_budget), int(step_budget < 2000)
+        if limited:
+            shares = {"incumbent_share": 0.7, "final_incumbent_share": 0.8, "other_group_shares": 1}
+            return cls.for_budget(step_budget).replace(survivors=3 + min(more, 3), finalists=3, span=2, **shares)
         return cls(
             overhead_share=0.07,
             families=1 + min(more // 2, 2),

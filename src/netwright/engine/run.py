@@ -72,7 +72,7 @@ def run_search(
     with prepared(threads), budget.spending("setup"):
         statistics = Statistics.of(dataset.split("train"))
         speed = measure_speed(request, budget, device, pool, saved, len(dataset.split("train")))
-        space = request.request.make_space(dataset, statistics, speed.steps, request.tiles)
+        space = request.request.make_space(dataset, statistics, speed.search_steps, request.tiles)
         policy, recipe = settings = _policy_and_recipe(request, store, space, speed)
         trainers = f"{pool.size} workers" if pool else describe_device(device)
         on_progress(Progress(budget.now(), budget.seconds, "setup", message=f"training on {trainers}"))
@@ -161,7 +161,7 @@ def _policy_and_recipe(request: RunRequest, store: Store, space: Space, speed: S
     recipe = Recipe.for_budget(
         speed.seconds, speed.steps, pretrained=pretrained, head=space.seeds()[0].head.kind, gpu_memory=speed.gpu_memory
     )
-    policy = SearchPolicy.for_budget(speed.steps)
+    policy = SearchPolicy.for_budget(speed.search_steps, limited=bool(request.limit_ms))
     return policy.replace(**request["policy"] or {}), recipe.replace(**request["recipe"] or {})
 
 

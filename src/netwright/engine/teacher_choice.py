@@ -48,7 +48,7 @@ def choose_teacher(
         speed.cpu_pace * speed.seconds / speed.steps,
     )  # an image's cost there, beside the CPU's
     labelled = min(len(dataset.split("val")), _MOST_VALIDATION) + len(dataset.split("train")) * on_device
-    candidates = teachers(named or DINOV2, options.auto_space(dataset, statistics, speed.steps, request.tiles))
+    candidates = teachers(named or DINOV2, options.auto_space(dataset, statistics, speed.search_steps, request.tiles))
     candidates = [each.replace(size=options.bound.fit(each.size)) for each in candidates]
     # To label boxes or masks, it must get through enough images to beat a fast model that labels them all.
     roles = [(True, labelled + min(unlabelled, ENOUGH_TO_LABEL) * on_device)] * bool(unlabelled and not distils)

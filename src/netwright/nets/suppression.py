@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torchvision
 from torch import Tensor
+from torch.nn import functional
 
 
 def suppress(boxes: Tensor, scores: Tensor, *, cap: int, overlap: float, floor: float) -> Tensor:
@@ -34,9 +35,9 @@ def _at_once(boxes: Tensor, scores: Tensor, cap: int, overlap: float, floor: flo
     candidates = (scores > floor).nonzero()
     image, label, cell = candidates.unbind(1)
     group, span = image * scores.shape[1] + label, boxes.max() - boxes.min() + 1
-    order = torchvision.ops.nms(
-        boxes[image, cell].double() + group[:, None] * span.double(), scores[image, label, cell].double(), overlap
-    )
+    # An exported NMS insists on keeping two boxes or more, so two without area take part, and come last.
+    moved = functional.pad(boxes[image, cell].double() + group[:, None] * span.double(), (0, 0, 0, 2))
+    order = torchvision.ops.nms(moved, functional.pad(scores[image, label, cell].double(), (0, 2)), overlap)[:-2]
     members = group[order, None] == torch.arange(scores.shape[0] * scores.shape[1])
     return candidates[order[(members.cumsum(0) * members).sum(1) <= cap]]
 

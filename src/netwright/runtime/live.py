@@ -40,7 +40,9 @@ def is_live(source: object) -> bool:
 
 
 def without_password(source: object) -> str:
-    return re.sub(r"(?i)^(\w+://)[^/]*@|([?&](?:pass\w*|pwd|token|key|auth)=)[^&]*", r"\1\2", str(source))
+    if not is_live(source):
+        return str(source)
+    return re.sub(r"(?i)^(\w+://).*@|([?&](?:pass\w*|pwd|token|key|auth)=)[^&]*", r"\1\2", str(source))
 
 
 def live_frames(source: int | str, warn: Callable[[str], None]) -> Iterator[Image.Image]:

@@ -38,10 +38,8 @@ _RELEASE_SECONDS = 10
 _MOST_BAD_STEPS = 3
 _WHOLE_IMAGE_AREA = 1 / 3  # of the largest crop's, since whole images come in larger batches
 _FEATURE_BATCH = 12
-_FIRST_SCALE, _SCALE_STEPS = (
-    1024.0,
-    500,
-)  # of a loss in float16; it doubles after so many steps, and halves at an overflow
+_FIRST_SCALE = 1024.0  # of a loss in float16. It halves at each overflow.
+_SCALE_STEPS = 500  # after which it doubles
 _LEAST_BATCH = 2  # down to which a batch is halved while it does not fit in memory
 
 
