@@ -56,6 +56,7 @@ def publish(scheduler: Scheduler[Any], origins: Mapping[str, Pretrained]) -> Non
             log.rollback()
         if front:
             _announce(log, evaluator, dict(staged.values()))
+            _record_fit(log, [each.model for each in finalizer.exported])
         state.finished &= bool(front)
     if front:
         finalizer.attempts.clear()
@@ -83,6 +84,13 @@ def _record(log: TrialLog, models: list[FrontCandidate], front: dict[FrontCandid
         log.record(exported.candidate, "pruned", reason, final_score=exported.point.score)
     for exported, entry in front.items():
         log.record(exported.candidate, "delivered", f"on the front as {entry.name}", final_score=exported.point.score)
+
+
+def _record_fit(log: TrialLog, models: list[ExportedModel | Entry]) -> None:
+    """One model is also scored on training images, and it may not have reached the front."""
+    for model in models:
+        if isinstance(model, ExportedModel) and model.training_fitness is not None:
+            log.store.set_facts(fit=[model.training_fitness, model.assessment.fitness])
 
 
 def _announce(log: TrialLog, evaluator: Evaluator, models: dict[Entry, Evidence]) -> None:

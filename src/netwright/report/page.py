@@ -40,6 +40,7 @@ def write_report(folder: Path, pictures: bool | None = None) -> None:
     latencies = [each["entry"].latency_ms for each in models] + [ms for _, ms, _ in others if ms]
     scores = [end for each in models for end in each["interval"] or ()] + [each["entry"].score for each in models]
     fits = (each["evidence"] for each in models if each["evidence"] and each["evidence"].training_merit is not None)
+    fit = next(((each.training_merit, each.merit) for each in fits), store.fact("fit"))
     _write(
         folder / REPORT,
         "page.html",
@@ -61,7 +62,7 @@ def write_report(folder: Path, pictures: bool | None = None) -> None:
         notice=store.fact("notice"),
         images=store.fact("images", {}),
         pictures=pictures,
-        outlook=next((outlook(each.training_merit, each.merit) for each in fits), ""),
+        outlook=outlook(*fit) if fit else "",
         notes=[note["message"] for note in notes if note["message"]],
         note_counts=Counter(note["kind"] for note in notes),
         most_notes=_MOST_NOTES,
