@@ -53,9 +53,13 @@ def write_yolo(dataset, folder, splits):
         for i, sample in enumerate(dataset.splits[split]):
             shutil.copyfile(sample.path, folder / "images" / split / f"{i}{sample.path.suffix}")
             corners = sample.boxes / np.tile(sample.size, 2)
-            rows = np.c_[sample.labels, (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]]
-            np.savetxt(folder / "labels" / split / f"{i}.txt", rows[sample.roles == Role.OBJECT], "%g")
+            boxes = np.c_[(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]]
+            rows = zip(sample.labels, sample.shapes.yolo(boxes) if sample.shapes else boxes, sample.roles, strict=True)
+            lines = (" ".join(f"{x:g}" for x in (label, *row)) for label, row, role in rows if role == Role.OBJECT)
+            (folder / "labels" / split / f"{i}.txt").write_text("\n".join(lines))
     config = {"names": list(dataset.classes)} | {each: f"images/{each}" for each in splits}
+    if skeleton := dataset.skeleton:
+        config |= {"kpt_shape": [len(skeleton.names), 3], "flip_idx": list(skeleton.mirrored)}
     (folder / "data.yaml").write_text(yaml.safe_dump(config))
 
 

@@ -21,6 +21,8 @@ os.environ |= {
 
 import torch  # noqa: E402 (it reads the number of threads on import)
 
+HEADS = {"detect": ["Detect"], "segment": ["Segment", 32, 256], "obb": ["OBB", 1], "pose": ["Pose", "kpt_shape"]}
+
 
 def stages(family, **options):
     import timm
@@ -72,6 +74,7 @@ def main():
     parser.add_argument("--rate", type=float, default=1, help="times the learning rate that Ultralytics picks")
     parser.add_argument("--weights", type=Path, help="Ultralytics' own .pt file, or tensors by name in .safetensors")
     parser.add_argument("--device", default="cpu", help="or cuda")
+    parser.add_argument("--task", choices=HEADS, default="detect")
     args = parser.parse_args()
     folder, batch = args.data.parent.resolve(), 8 if args.device == "cpu" else 16
 
@@ -100,7 +103,11 @@ def main():
 
     whole = args.weights is not None and args.weights.suffix == ".pt"
     if args.model.startswith("yolo"):
-        model = YOLO(args.weights if whole else f"{args.model}.yaml")
+        config, (head, *more) = ultralytics.nn.tasks.yaml_model_load(f"{args.model}.yaml"), HEADS[args.task]
+        config["head"][-1][2:] = head, ["nc", *more]
+        config["kpt_shape"] = yaml.safe_load(args.data.read_text()).get("kpt_shape", [17, 3])
+        (file := folder / f"{args.model}-peer.yaml").write_text(yaml.safe_dump(config))
+        model = YOLO(args.weights if whole else file, task=args.task)
         if args.weights and not whole:
             model.add_callback("on_train_start", load_matching_weights)
     else:
@@ -119,6 +126,8 @@ def main():
         lr0=args.rate * 0.01 / (4 + len(yaml.safe_load(args.data.read_text())["names"])),
         momentum=0.9,
         warmup_bias_lr=0.0,
+        degrees=180.0 * (args.task == "obb"),  # as for aerial images; its default turns none
+        flipud=0.5 * (args.task == "obb"),
         batch=batch,
         nbs=batch,
         cache="ram",

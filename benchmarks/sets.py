@@ -29,21 +29,21 @@ def write_classes(dataset, folder):
 DETECTION = ("construction-safety", "cards", "wood-logs", "road-signs", "hit-uav")
 SETS = (*DETECTION, "idd-lite", "magnetic-tile", "cattle-breeds", "monkeys")
 _WRITERS = {
-    "detect": lambda dataset, folder: write_yolo(dataset, folder, dataset.splits),
-    "segment": _write_masks,
-    "classify": write_classes,
+    "boxes": lambda dataset, folder: write_yolo(dataset, folder, dataset.splits),
+    "masks": _write_masks,
+    "image": write_classes,
 }
 
 
-def prepared(source, folder):
+def prepared(source, folder, task=None):
     """A set without a test split gives up a fifth of its training images for one."""
     if not folder.exists():
         shutil.rmtree(scratch := folder.with_name("unfinished"), ignore_errors=True)
-        dataset = read_dataset(source)
+        dataset = read_dataset(source, task=task)
         if "test" not in dataset.splits:
             train, test = hold_out_images(dataset.split("train"), None, dataset.pixel_range, source, [])
             dataset = replace(dataset, splits=dataset.splits | {"train": train, "test": test})
-        _WRITERS[dataset.task](dataset, scratch / "copy")
+        _WRITERS[dataset.spec.labels](dataset, scratch / "copy")
         (scratch / "copy").rename(folder)
         shutil.rmtree(scratch)
-    return read_dataset(folder)
+    return read_dataset(folder, task=task)

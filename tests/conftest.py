@@ -21,6 +21,7 @@ if len(CORES) > 1 and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
 gc.set_threshold(200_000)  # torch's imports and exporters make millions of objects
 
 import fake_time
+from darts import write_darts
 from writers import write_blocks
 
 import netwright
@@ -107,6 +108,12 @@ def shelves(tmp_path_factory):
 def fields(tmp_path_factory):
     """Synthetic, with masks."""
     return write_blocks(tmp_path_factory.mktemp("fields"), {"train": 40, "val": 12}, (96, 64), masks=True)
+
+
+@pytest.fixture(scope="session")
+def darts(tmp_path_factory):
+    """Synthetic, with outlines and keypoints."""
+    return write_darts(tmp_path_factory.mktemp("darts"), {"train": 80, "val": 16, "test": 12})
 
 
 @pytest.fixture(scope="session")

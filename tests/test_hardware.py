@@ -44,7 +44,7 @@ def learning(data, task, device, **head):
     recipe = Recipe(batch_size=4, least_crop=64, muon=True, favour_rare=True)
     cache, statistics = ImageCache(200, None, folder=None, threads=1), Statistics.of(dataset.split("train"))
     trainer = Trainer(dataset.spec.load("training")(dataset, statistics, cache, recipe), device, 0, time.monotonic)
-    architecture = for_task(PRESETS["mobilenetv3"], task).replace(size=(64, 64))
+    architecture = for_task(PRESETS["mobilenetv3"], **dataset.task_fields).replace(size=(64, 64))
     network = Builder(trainer.task.num_classes).build(architecture.replace(head=architecture.head.replace(**head)))
     return trainer, trainer.register(network, SharedWeights())
 
@@ -94,6 +94,7 @@ class Copies(TorchDispatchMode):
     ("data", "task", "head"),
     [
         ("shelves", "detect", {"soft_iou": True}),
+        *(("darts", task, {}) for task in ("instances", "oriented", "keypoints")),
         ("fields", "segment", {}),
         ("patterns", "classify", {}),
         ("patterns", "embed", {"loss": "sphereface", "exclusive": 6}),

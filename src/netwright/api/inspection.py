@@ -62,6 +62,7 @@ def inspect(data: Data, *, sheet: PathLike | None = None, **options: Unpack[Data
         "format": dataset.format,
         "classes": list(dataset.classes),
         "class_ids": list(dataset.class_ids),
+        **({"keypoints": dataset.skeleton.model_dump(mode="json")} if dataset.skeleton else {}),
         "splits": {name: summary(dataset, name) for name in dataset.splits},
         "notes": [asdict(note) for note in dataset.notes],
         "problem": problem,

@@ -97,7 +97,8 @@ def data_for(model: Model, data: Data, options: DataOptions) -> Dataset:
     card, provenance = model.card, provenance_of(model.path)
     if (task := options.get("task") or card.task) != card.task:
         raise InputError(f"{model.path} is a model for the task {card.task}, not {task}.")
-    known = Known(card.classes, card.class_ids, card.void, provenance.conventions if provenance else Conventions())
+    conventions = provenance.conventions if provenance else Conventions()
+    known = Known(card.classes, card.class_ids, card.void, conventions, card.skeleton)
     dataset = read_data(data, options | {"task": task}, known)
     if model.classes and not set(dataset.classes) & set(model.classes):
         raise (NoLabelsError if dataset.format == FOLDERS else InputError)(

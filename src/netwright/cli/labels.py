@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from netwright.cli.inputs import Seen
 from netwright.cli.tables import as_text
 from netwright.core.errors import choose
 from netwright.core.files import write_text
 from netwright.core.images import Size
+from netwright.core.skeleton import Skeleton
 from netwright.data.probing import Probe, probe
 from netwright.runtime.detections import Detections
 from netwright.runtime.drawing import mask_image
@@ -31,8 +33,8 @@ def label_format(model: Model, format: str | None) -> str:
 class Labels:
     """The images are copied into one folder, under names that differ even without their suffixes."""
 
-    def __init__(self, folder: Path, format: str, classes: Sequence[str]) -> None:
-        self._folder, self._format, self._classes = folder, format, classes
+    def __init__(self, folder: Path, format: str, classes: Sequence[str], skeleton: Skeleton | None) -> None:
+        self._folder, self._format, self._classes, self._skeleton = folder, format, classes, skeleton
         self._stems: set[str] = set()
         self._images: list[dict[str, Any]] = []
         self._annotations: list[dict[str, Any]] = []
@@ -56,21 +58,28 @@ class Labels:
                 entry["label"] = found.label if found.known else ""
 
     def _add_annotations(self, found: Detections) -> None:
-        for (x1, y1, x2, y2), i, score in zip(found.boxes.tolist(), found.indices.tolist(), found.scores, strict=True):
+        shapes = found.shapes.coco(results=False) if found.shapes else [{}] * len(found)
+        rows = zip(found.boxes.tolist(), found.indices.tolist(), found.scores, shapes, strict=True)
+        for (x1, y1, x2, y2), i, score, more in rows:
             numbers = {"id": len(self._annotations) + 1, "image_id": len(self._images), "category_id": i + 1}
             shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1), "iscrowd": 0}
-            self._annotations.append(numbers | shape | {"score": round(float(score), 6)})
+            self._annotations.append(numbers | shape | more | {"score": round(float(score), 6)})
 
     def close(self) -> None:
-        folder, classes = self._folder, list(self._classes)
+        folder, classes, skeleton = self._folder, list(self._classes), self._skeleton
         write_text(folder / "README.md", f"{_NOTICE}\n")
         if self._format == "coco":
-            categories = [{"id": i, "name": name} for i, name in enumerate(classes, 1)]
+            points = {"keypoints": skeleton.names, "skeleton": []} if skeleton else {}
+            categories = [{"id": i, "name": name, **points} for i, name in enumerate(classes, 1)]
             document = {"images": self._images, "annotations": self._annotations, "categories": categories}
             write_text(folder / "annotations.json", json.dumps({"info": {"description": _NOTICE}} | document))
         elif self._format == "yolo":
-            names = json.dumps(classes, ensure_ascii=False)
-            write_text(folder / "data.yaml", f"train: images\nval: images\nnames: {names}\n")
+            fields: dict[str, Any] = {"names": classes}
+            if skeleton:
+                fields |= {"kpt_shape": [len(skeleton.names), 3], "flip_idx": list(skeleton.mirrored)}
+                fields |= {"kpt_names": {i: list(skeleton.names) for i in range(len(classes))}}
+            text = yaml.safe_dump(fields, allow_unicode=True, default_flow_style=None, sort_keys=False)
+            write_text(folder / "data.yaml", f"train: images\nval: images\n{text}")
         elif self._format == "masks":
             table = [{"id": i, "name": name} for i, name in enumerate(classes)]
             write_text(folder / "classes.json", json.dumps(table, indent=1))
@@ -98,8 +107,9 @@ class Labels:
 
 def _yolo_rows(found: Detections, size: Size) -> str:
     first, second = np.split(found.boxes / np.tile(size, 2), 2, 1)
-    rows = zip(found.indices, np.hstack([(first + second) / 2, second - first]), strict=True)
-    return "".join("{} {:.8f} {:.8f} {:.8f} {:.8f}\n".format(label, *box) for label, box in rows)
+    boxes = np.hstack([(first + second) / 2, second - first])
+    rows = zip(found.indices, found.shapes.yolo(boxes) if found.shapes else boxes, strict=True)
+    return "".join(f"{label} {' '.join(f'{each:.8f}' for each in values)}\n" for label, values in rows)
 
 
 def _labelme(found: Detections, name: str, size: Size) -> dict[str, Any]:
@@ -108,5 +118,8 @@ def _labelme(found: Detections, name: str, size: Size) -> dict[str, Any]:
         | {"description": f"model-labelled, score {score:.2f}"}
         for box, label, score in zip(found.boxes.tolist(), found.labels, found.scores, strict=True)
     ]
+    if found.shapes:
+        objects = found.shapes.labelme([each | {"group_id": i} for i, each in enumerate(shapes, 1)])
+        shapes = [each for parts in objects for each in parts]
     image = {"imagePath": name, "imageData": None, "imageWidth": size[0], "imageHeight": size[1]}
     return {"version": "5.0.0", "flags": {}, "shapes": shapes} | image

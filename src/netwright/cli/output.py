@@ -122,6 +122,10 @@ def show_inspection(found: dict[str, Any]) -> None:
     names = found["classes"] if TASKS[found["task"]].has_classes else []
     rows += [(f"  {name}", *(str(split[counts][name]) for split in splits.values())) for name in names]
     _show(table(("", *(f">{name}" for name in splits)), rows))
+    if skeleton := found.get("keypoints"):
+        names = skeleton["names"]
+        pairs = [f"{names[i]} and {names[other]}" for i, other in enumerate(skeleton["mirrored"]) if i < other]
+        print(f"\nKeypoints: {printable(', '.join(names))}\nA flip swaps: {printable('; '.join(pairs) or 'none')}")
     print(f"\n{len(found['notes'])} note(s)")
     shown = Counter[str]()
     for note in found["notes"]:

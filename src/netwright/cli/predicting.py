@@ -64,7 +64,7 @@ def predict(model: Model, inputs: Sequence[str], min_score: float | None, wanted
         labels = None
         if wanted.labels:
             format, folder = label_format(model, wanted.format), stack.enter_context(whole_or_nothing(wanted.labels))
-            labels = stack.enter_context(closing(Labels(folder, format, model.classes)))
+            labels = stack.enter_context(closing(Labels(folder, format, model.classes, model.card.skeleton)))
         for seen in _until_stopped(results) if is_live(files[0]) else results:
             found = seen.found
             if labels:

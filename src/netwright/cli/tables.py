@@ -5,6 +5,7 @@ import io
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from pydantic import BaseModel, ValidationError
@@ -33,10 +34,13 @@ def as_text(cell: str) -> str:
 def coco_results(results: Sequence[tuple[str, Detections]], ids: dict[str, int | str]) -> str:
     rows = []
     for image, found in results:
-        for each in found.to_dict()["detections"]:
+        more = found.shapes.coco(results=True) if found.shapes else [{}] * len(found)
+        for each, shape in zip(replace(found, shapes=None).to_dict()["detections"], more, strict=True):
             x1, y1, x2, y2 = each["box"]
             box = [x1, y1, round(x2 - x1, 3), round(y2 - y1, 3)]
-            rows.append({"image_id": ids[image], "category_id": each["class_id"], "bbox": box, "score": each["score"]})
+            rows.append(
+                {"image_id": ids[image], "category_id": each["class_id"], "bbox": box, "score": each["score"]} | shape
+            )
     return json.dumps(rows)
 
 

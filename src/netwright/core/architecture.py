@@ -31,6 +31,7 @@ from netwright.core.parts import (
     TrellisBackbone,
     span,
 )
+from netwright.core.skeleton import MOST_POINTS
 from netwright.core.speckle import Transform
 from netwright.core.task_spec import TASKS, TaskSpec
 
@@ -66,6 +67,7 @@ class Architecture(Value):
     tiling: Tiling | None = None  # none: images are resized whole
     operator: Operator | None = None  # for the backbone's convolutions over 1 x 1; none: ordinary ones
     transform: Transform | None = None  # of raw speckle frames, of which the input is then the middle
+    points: int = Field(default=0, ge=0, le=MOST_POINTS)  # keypoints of each object
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -73,6 +75,8 @@ class Architecture(Value):
         if self.task not in TASKS or self.head.kind not in self.spec.heads:
             task = next(spec.name for spec in TASKS.values() if self.head.kind in spec.heads)
             raise ValueError(f'a head of the kind "{self.head.kind}" goes with the task "{task}"')
+        if bool(self.points) != self.spec.has_points:
+            raise ValueError(f'the task "{self.task}" {"needs" if self.spec.has_points else "has no"} points')
         if self.image_level and self.tiling:
             raise ValueError("classifiers and embedders see images whole, not in tiles")
         if self.transform and not (self.image_level and min(self.inner_size) >= MIN_IMAGE_LEVEL_SIDE):

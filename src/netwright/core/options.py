@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict, get_type_hints
 
+from netwright.core.task_spec import TASKS
+
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[PathLike]  # a data set, or several to merge
 MAIN, DATA, TRAINING, SEARCH, MACHINE = "Main options", "Reading the data", "Training", "The search", "Hardware"
@@ -17,7 +19,7 @@ class Help(NamedTuple):
 
 
 class DataOptions(TypedDict, total=False):
-    task: Annotated[str | None, Help(MAIN, "detect, segment, classify or embed. By default, the labels decide.")]
+    task: Annotated[str | None, Help(MAIN, f"{', '.join(TASKS)}. By default, the labels decide.")]
     format: Annotated[str | None, Help(DATA, "Such as coco, voc, yolo, labelme, masks or folders, if several fit.")]
     group_by: Annotated[str | None, Help(DATA, "A regular expression. Names with the same match stay in one split.")]
     label_frame: Annotated[str | None, Help(DATA, "upright or stored: how photos with an EXIF rotation were labelled.")]
@@ -49,7 +51,9 @@ class RunOptions(MachineOptions, total=False):
 
 
 class TrainOptions(RunOptions, DataOptions, total=False):
-    metric: Annotated[str | None, Help(TRAINING, "ap or count_mae for detectors; recall_at_1 or accuracy to embed.")]
+    metric: Annotated[
+        str | None, Help(TRAINING, "count_mae in place of a detector's AP; recall_at_1 or accuracy to embed.")
+    ]
     flips: Annotated[str, Help(TRAINING, "none, horizontal, vertical, both, or auto for those found safe.", "auto")]
     tiles: Annotated[str, Help(TRAINING, "on, off, or auto to cut images up if resizing would erase objects.", "auto")]
     teacher: Annotated[str, Help(TRAINING, "dinov2, a timm transformer, none, or auto where time allows.", "auto")]

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from netwright.core.errors import InputError
@@ -26,50 +26,80 @@ class TaskSpec:
     agreement_measure: str
     draw: Reference | None = None  # (image, result) -> a picture
     advice: str | None = None  # a module with `thresholds` for `tune`, and `suspects` and `doubt` for `review`
+    # Of a detector whose boxes carry more:
+    shapes: Reference | None = None  # a subclass of `runtime.shapes.Shapes`
+    labelling: str | None = None  # a module that makes those from a reader's boxes; see `data.shapes.Labelling`
+    branch: Reference | None = None  # a subclass of `tasks.detect.branch.Branch`
     class_metric: str = ""  # the name of each class's figure
     options: frozenset[str] = frozenset()  # those that it takes, of the ones that only some tasks do
     spaces: tuple[str, ...] = ("auto",)
+    has_points: bool = False  # whether its objects have a skeleton
     has_classes: bool = True  # whether its models know the labels by name
     open_set: bool = False  # whether labels are identities, of which validation has others than training
     stateful_loss: bool = False  # whether the loss changes tensors of its own, so that steps must take turns
 
-    def load(self, part: Literal["training", "decode", "evaluate", "agreement", "draw", "advice"]) -> Any:
+    def load(self, part: str) -> Any:
+        """One of its references."""
         reference = getattr(self, part)
         return pkgutil.resolve_name(reference) if isinstance(reference, str) else reference
 
     def require(self, **given: object) -> None:
         """Refuse any option that is set and is for other tasks."""
         for option in (name for name, value in given.items() if value and name not in self.options):
-            others = " and ".join(each.noun for each in TASKS.values() if option in each.options)
-            raise InputError(f"--{option.replace('_', '-')} is for {others}, but the task here is {self.name}.")
+            *others, last = (each.noun for each in TASKS.values() if option in each.options)
+            nouns = " and ".join(filter(None, (", ".join(others), last)))
+            raise InputError(f"--{option.replace('_', '-')} is for {nouns}, but the task here is {self.name}.")
 
 
 _TOOLS = ("labelme", "cvat", "label-studio", "via")  # which draw boxes and outlines, and label whole images
+_OUTLINED = ("coco", "voc", "yolo", *_TOOLS, "dota", "huggingface")
+_POINTED = ("coco", "yolo", *_TOOLS)
 _IMAGE_FORMATS = ("csv", "folders", "npz", *_TOOLS, "huggingface")
+_DETECT = TaskSpec(
+    name="detect",
+    noun="detectors",
+    labels="boxes",
+    formats=("coco", "voc", "yolo", *_TOOLS, "createml", "dota", "huggingface", "sku110k", "csv-boxes"),
+    heads=("dense", "retina", "rcnn"),
+    outputs=("boxes", "scores", "labels", "image_index"),
+    metrics={"ap": "AP", "count_mae": "count MAE"},
+    training="netwright.tasks.detect.task:DetectionTask",
+    decode="netwright.runtime.decoding:detections",
+    evaluate="netwright.tasks.detect.analysis:evaluate",
+    agreement="netwright.deploy.agreement:of_boxes",
+    agreement_measure="share of boxes that both find",
+    draw="netwright.runtime.drawing:draw",
+    advice="netwright.tasks.detect.advice",
+    class_metric="AP",
+    options=frozenset({"tiles", "suppression", "min_score", "heat_map", "coco", "track", "teacher", "unlabelled"}),
+    spaces=("auto", "sm-nas", "spinenet"),
+)
+
+
+def _with_shapes(name: str, noun: str, output: str, metric: str, formats: tuple[str, ...], **more: Any) -> TaskSpec:
+    """A detector whose boxes carry more. The folder `tasks/<name>` has the same four modules for each."""
+    home, title = f"netwright.tasks.{name}", f"{metric} AP"
+    return replace(
+        _DETECT,
+        name=name,
+        noun=noun,
+        formats=formats,
+        outputs=(*_DETECT.outputs, output),
+        metrics={f"{metric}_ap": title, "count_mae": "count MAE"},
+        class_metric=title,
+        options=_DETECT.options - {"suppression"},
+        training=f"{home}.task:TASK",
+        shapes=f"{home}.shapes:SHAPES",
+        labelling=f"{home}.labels",
+        branch=f"{home}.branch:BRANCH",
+        **more,
+    )
+
+
 TASKS = {  # where a format serves several, the first is the default
     spec.name: spec
     for spec in (
-        TaskSpec(
-            name="detect",
-            noun="detectors",
-            labels="boxes",
-            formats=("coco", "voc", "yolo", *_TOOLS, "createml", "dota", "huggingface", "sku110k", "csv-boxes"),
-            heads=("dense", "retina", "rcnn"),
-            outputs=("boxes", "scores", "labels", "image_index"),
-            metrics={"ap": "AP", "count_mae": "count MAE"},
-            training="netwright.tasks.detect.task:DetectionTask",
-            decode="netwright.runtime.decoding:detections",
-            evaluate="netwright.tasks.detect.analysis:evaluate",
-            agreement="netwright.deploy.agreement:of_boxes",
-            agreement_measure="share of boxes that both find",
-            draw="netwright.runtime.drawing:draw",
-            advice="netwright.tasks.detect.advice",
-            class_metric="AP",
-            options=frozenset(
-                {"tiles", "suppression", "min_score", "heat_map", "coco", "track", "teacher", "unlabelled"}
-            ),
-            spaces=("auto", "sm-nas", "spinenet"),
-        ),
+        _DETECT,
         TaskSpec(
             name="segment",
             noun="segmenters",
@@ -126,5 +156,8 @@ TASKS = {  # where a format serves several, the first is the default
             open_set=True,
             stateful_loss=True,
         ),
+        _with_shapes("instances", "instance segmenters", "mask_logits", "mask", _OUTLINED),
+        _with_shapes("oriented", "oriented detectors", "corners", "oriented", _OUTLINED),
+        _with_shapes("keypoints", "keypoint detectors", "keypoints", "keypoint", _POINTED, has_points=True),
     )
 }

@@ -1,6 +1,7 @@
 """Puts the boxes of records into upright pixels, and repairs them."""
 
 import itertools
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netwright.core.errors import InputError
+from netwright.core.images import Size
 from netwright.data.probing import Probe
 from netwright.data.readers.records import Record
 
@@ -25,17 +27,23 @@ class Repaired(NamedTuple):
     boxes: NDArray[np.float32]  # sorted
     labels: NDArray[np.int64]
     roles: NDArray[np.int64]
+    rows: NDArray[np.int64]  # the place of each among its record's
     repairs: list[int]  # boxes for each of REPAIRS
     overflowing: int
 
 
 def repaired(
-    images: Sequence[tuple[Record, Probe]], labels: dict[str, int], label_frame: str | None
+    images: Sequence[tuple[Record, Probe]], labels: dict[str, int], label_frame: str | None, *, shaped: bool
 ) -> Iterator[Repaired]:
+    """Where they are `shaped`, two equal boxes are one object only if their shapes are equal too."""
     for some in itertools.batched(images, _AT_ONCE, strict=False):
         counts = [len(record.boxes) for record, _ in some]
-        rows = [(*box[:4], labels[box.label], box.role) for record, _ in some for box in record.boxes]
-        table = np.array(rows, np.float64).reshape(-1, 6)
+        rows = [
+            (*box[:4], labels[box.label], box.role, shaped and zlib.crc32(repr((box.outline, box.points)).encode()), i)
+            for record, _ in some
+            for i, box in enumerate(record.boxes)
+        ]
+        table = np.array(rows, np.float64).reshape(-1, 8)
         for (record, found), end, count in zip(some, itertools.accumulate(counts), counts, strict=True):
             table[end - count : end, :4] = _upright_pixels(table[end - count : end, :4], record, found, label_frame)
         yield from _repair(table, np.repeat(range(len(some)), counts), np.array([found.size * 2 for _, found in some]))
@@ -58,19 +66,22 @@ def _upright_pixels(
             )
     if record.fractions:
         boxes = boxes * ((stored if label_frame == "stored" else upright) * 2)
-    if label_frame == "stored":
-        if found.orientation in (2, 3, 7, 8):
-            boxes[:, [0, 2]] = stored[0] - boxes[:, [2, 0]]
-        if found.orientation in (3, 4, 6, 7):
-            boxes[:, [1, 3]] = stored[1] - boxes[:, [3, 1]]
-        if found.orientation > 4:
-            boxes = boxes[:, [1, 0, 3, 2]]
-    return boxes
+    if label_frame != "stored":
+        return boxes
+    corners = upright_points(boxes.reshape(-1, 2, 2), stored, found.orientation)
+    reversed_axes = np.diff(upright_points(np.array([(0.0, 0), (1, 1)]), stored, found.orientation), axis=0) < 0
+    return np.where(reversed_axes, corners[:, ::-1], corners).reshape(-1, 4)
+
+
+def upright_points(points: NDArray[np.float64], stored: Size, orientation: int) -> NDArray[np.float64]:
+    """[..., 2] points of a photo as it is stored, after its EXIF rotation."""
+    points = np.where((orientation in (2, 3, 7, 8), orientation in (3, 4, 6, 7)), stored - points, points)
+    return points[..., ::-1] if orientation > 4 else points
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def _repair(table: NDArray[np.float64], owners: NDArray[np.int64], sizes: NDArray[np.int64]) -> Iterator[Repaired]:
-    """`table` has the columns x1, y1, x2, y2, label and role. `sizes` has each image's width and height, twice."""
+    """`table` has x1, y1, x2, y2, label, role, shape and row. `sizes` has each image's width and height, twice."""
     first, second = table[:, :2], table[:, 2:4]
     ordered = np.concatenate([np.minimum(first, second), np.maximum(first, second)], 1)
     inside = np.minimum(np.maximum(ordered, 0), sizes[owners]).round(3)
@@ -78,7 +89,7 @@ def _repair(table: NDArray[np.float64], owners: NDArray[np.int64], sizes: NDArra
     whole, seen = ((each[:, 2:] - each[:, :2]).prod(1) for each in (ordered, inside))
     kept = np.column_stack([owners, inside, table[:, 4:]])[valid]
     kept = kept[np.lexsort(kept.T[::-1])]
-    repeated = np.append(False, (kept[1:] == kept[:-1]).all(1))[: len(kept)]
+    repeated = np.append(False, (kept[1:, :-1] == kept[:-1, :-1]).all(1))[: len(kept)]
     faulty = (
         owners[(first > second).any(1) & valid],
         owners[(np.abs(inside - ordered) > 0.01).any(1) & valid],  # less is rounding in the file
@@ -87,8 +98,8 @@ def _repair(table: NDArray[np.float64], owners: NDArray[np.int64], sizes: NDArra
         owners[seen < _INSIDE * whole],
     )
     kept = kept[~repeated]
-    boxes, (labels, roles) = kept[:, 1:5].astype(np.float32), kept[:, 5:].T.astype(np.int64, order="C")
+    boxes, (labels, roles, rows) = kept[:, 1:5].astype(np.float32), kept[:, [5, 6, 8]].T.astype(np.int64, order="C")
     counts = np.column_stack([np.bincount(each, minlength=len(sizes)) for each in faulty]).tolist()
     bounds = itertools.pairwise(np.searchsorted(kept[:, 0], range(len(sizes) + 1)).tolist())
     for (start, end), (*repairs, overflowing) in zip(bounds, counts, strict=True):
-        yield Repaired(boxes[start:end], labels[start:end], roles[start:end], repairs, overflowing)
+        yield Repaired(boxes[start:end], labels[start:end], roles[start:end], rows[start:end], repairs, overflowing)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from netwright.core.errors import InputError
 from netwright.core.images import UnreadableImageError
@@ -27,6 +28,7 @@ class Cleaned:
     notes: list[Note] = field(default_factory=list)
     extremes: list[tuple[float, float]] = field(default_factory=list)  # of deep images outside the test split
     origins: dict[Sample, tuple[Record, int]] = field(default_factory=dict)  # with the image's EXIF orientation
+    rows: dict[Sample, NDArray[np.int64]] = field(default_factory=dict)  # each box's place in its record
     spare: list[Sample] = field(default_factory=list)  # labelled, and left out
 
 
@@ -35,7 +37,12 @@ def widespread(faulty: int, total: int) -> bool:
 
 
 def clean(
-    annotations: Annotations, label_frame: str | None, skims: Mapping[str, Skim], *, doubtful: bool = True
+    annotations: Annotations,
+    label_frame: str | None,
+    skims: Mapping[str, Skim],
+    *,
+    doubtful: bool = True,
+    shaped: bool = False,
 ) -> Cleaned:
     """Data that is not `doubtful` is a model's own kind, whose boxes may overflow as they did in its training."""
     result = Cleaned(notes=list(annotations.notes))
@@ -45,7 +52,7 @@ def clean(
     _refuse_unreadable_splits(records, probes)
     labels = {name: i for i, name in enumerate(annotations.classes)}
     readable = [(record, found) for record, found in zip(records, probes, strict=True) if isinstance(found, Probe)]
-    mended = repaired([each for each in readable if each[0].label is None], labels, label_frame)
+    mended = repaired([each for each in readable if each[0].label is None], labels, label_frame, shaped=shaped)
     dropped: list[Note] = []
     total = lost = overflowing = 0
     for record, found in zip(records, probes, strict=True):
@@ -63,7 +70,7 @@ def clean(
             fields = record.image, found.size, found.digest, _NO_BOXES, label, _OBJECT, record.group
             result.splits[record.split].append(Sample(*fields, array=record.array))
             continue
-        boxes, classes, roles, repairs, outside = next(mended)
+        boxes, classes, roles, rows, repairs, outside = next(mended)
         for kind, count in zip(REPAIRS, repairs, strict=True):
             if count:
                 note = Note(kind, str(record.source), f"{count} of the boxes of {record.image.name} {REPAIRS[kind]}")
@@ -75,7 +82,7 @@ def clean(
             record.image, found.size, found.digest, boxes, classes, roles, record.group, number=record.number
         )
         result.splits[record.split].append(sample)
-        result.origins[sample] = record, found.orientation
+        result.origins[sample], result.rows[sample] = (record, found.orientation), rows
     if widespread(lost, total):
         raise InputError(
             f"{dropped[0].file}: {lost} of the data set's {total} boxes are empty, not finite or outside their image. "

@@ -12,8 +12,10 @@ from PIL import Image
 from netwright.core.depth import PixelRange
 from netwright.core.errors import InputError
 from netwright.core.images import Pixels, Size, from_array, read_image
+from netwright.core.skeleton import Skeleton
 from netwright.core.speckle import Geometry
 from netwright.core.task_spec import TASKS, TaskSpec
+from netwright.runtime.shapes import Shapes
 
 SPLITS = ("train", "val", "test")
 
@@ -58,6 +60,7 @@ class Sample:
     mask: Mask | None = None
     array: NDArray[Any] | None = None  # the pixels, where they lie in an NPZ file; `path` then only names them
     number: int | str | None = None  # its id in a COCO file
+    shapes: Shapes | None = None  # one for each box
 
     @property
     def source(self) -> Path | NDArray[Any]:
@@ -96,10 +99,16 @@ class Dataset:
     overlaps: dict[str, float] = field(default_factory=dict)  # each split's share with near-duplicates in training
     homes: tuple[Path, ...] = ()  # the folders in which its files lie
     archives: dict[Path, Path] = field(default_factory=dict)  # by the folders that they were unpacked into
+    skeleton: Skeleton | None = None
 
     @property
     def spec(self) -> TaskSpec:
         return TASKS[self.task]
+
+    @property
+    def task_fields(self) -> dict[str, Any]:
+        """Those of an architecture that serves it."""
+        return {"task": self.task, "points": len(self.skeleton.names) if self.skeleton else 0}
 
     def as_given(self, text: str) -> str:
         """With each unpacked folder's name replaced by its archive's."""

@@ -76,7 +76,8 @@ def _name(sample: Sample, roots: list[str]) -> str:
 
 def _labels(sample: Sample) -> str:
     parts = (sample.boxes.tobytes(), sample.labels.tobytes(), sample.roles.tobytes())
-    return hashlib.sha256(b"".join(parts) + (sample.mask.content() if sample.mask else b"")).hexdigest()[:12]
+    more = sample.mask or sample.shapes
+    return hashlib.sha256(b"".join(parts) + (more.content() if more else b"")).hexdigest()[:12]
 
 
 def _changes(split: str, before: list[_Row], after: list[_Row]) -> list[str]:

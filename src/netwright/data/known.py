@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from netwright.core.files import Value
+from netwright.core.skeleton import Skeleton
 
 
 class Conventions(Value):
@@ -24,6 +25,7 @@ class Known(NamedTuple):
     class_ids: Sequence[int | str] = ()
     void: Sequence[int | str] = ()  # values in masks
     conventions: Conventions = Conventions()
+    skeleton: Skeleton | None = None
 
 
 NOTHING_KNOWN = Known()

@@ -25,9 +25,8 @@ def truth(sample: Sample, dataset: Dataset) -> Shown:
     if dataset.spec.labels != "boxes":
         return classes[sample.labels[0]]
     kept = sample.roles == Role.OBJECT
-    return Detections(
-        sample.boxes[kept], np.full(kept.sum(), np.nan, np.float32), sample.labels[kept], classes, classes
-    )
+    scores, shapes = np.full(kept.sum(), np.nan, np.float32), sample.shapes and sample.shapes[kept]
+    return Detections(sample.boxes[kept], scores, sample.labels[kept], classes, classes, shapes=shapes)
 
 
 def picture(image: Image.Image, sample: Sample, shown: Shown, side: int = SIDE) -> Image.Image:

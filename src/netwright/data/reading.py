@@ -90,7 +90,7 @@ def read_dataset(
     for path in paths:
         source = sources[path] = read_source(path, options)
         source.cleaned.spare += set_aside_unassigned(source.cleaned.splits, source.cleaned.notes)
-        options = replace(options, spec=source.spec)
+        options = replace(options, spec=source.spec, known=options.known._replace(skeleton=source.skeleton))
     dataset = _settled(paths[0], *merged(sources), group_by)
     archives = {source.root: path for path, source in sources.items() if is_archive(path)}
     homes = [path.parent if path.is_file() and not is_archive(path) else each.root for path, each in sources.items()]
@@ -123,4 +123,5 @@ def _settled(path: Path, source: Source, unvalidated: set[Sample], group_by: str
         notes.append(Note("pixel-range", str(path), message))
     ids = tuple(source.classes.values())
     dataset = Dataset(path, source.format, classes, ids, splits, notes, pixel_range, spec.name, source.void, listed)
+    dataset = replace(dataset, skeleton=source.skeleton)
     return replace(dataset, geometry=geometry, own_validation="val" in own, unassigned=cleaned.spare, overlaps=shared)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from netwright.core.errors import InputError, is_exhaustion
+from netwright.core.skeleton import Skeleton
 from netwright.core.task_spec import TASKS, TaskSpec
 from netwright.data import accounting
 from netwright.data.archives import is_archive, unpacked
@@ -20,6 +21,7 @@ from netwright.data.readers.choosing import FOLDERS, MASKS, Reader, choose_reade
 from netwright.data.readers.records import Annotations, require_within_limits
 from netwright.data.readers.split_lists import listed_splits
 from netwright.data.readers.tree import Tree
+from netwright.data.shapes import attach_shapes
 from netwright.data.skimming import skimming
 from netwright.data.splitting import resolve_names
 
@@ -47,6 +49,7 @@ class Source:
     void: tuple[int | str, ...]
     cleaned: Cleaned
     lists: dict[str, Path]  # of pairs, by split
+    skeleton: Skeleton | None
 
 
 def read_source(path: Path, options: SourceOptions) -> Source:
@@ -73,6 +76,7 @@ def _read(path: Path, options: SourceOptions) -> Source:
     tree = Tree(
         path.parent if listing else path, options.class_depth, options.label_column, options.masks.folder, known
     )
+    tree.wants_points = bool(spec and spec.has_points)
     with skimming([] if tree.named_file else tree.images) as skimmed:
         (name, annotations), skims = _annotations(tree, options), skimmed()
     lists = {"test": path} if listing else pairs.find(tree) if name in ("csv", FOLDERS) and may_pair else {}
@@ -80,8 +84,10 @@ def _read(path: Path, options: SourceOptions) -> Source:
     if name == FOLDERS and not (spec or options.format or known.classes):
         accounting.refuse_unread_annotations(tree, accounting.unused_files(tree, annotations), annotations.classes)
     resolve_names(annotations.records)
+    labelling = spec and spec.load("labelling")
+    skeleton = labelling.prepare(annotations, known.skeleton) if labelling else None
     unify_spellings(annotations, known.classes, path)
-    cleaned = clean(annotations, options.label_frame, skims, doubtful=not known.classes)
+    cleaned = clean(annotations, options.label_frame, skims, doubtful=not known.classes, shaped=bool(labelling))
     if not known.classes and not (spec and spec.open_set):
         require_same_filing(path, tuple(annotations.classes), cleaned.splits)
     spec = spec or _task(path, name, annotations.whole, cleaned, has_pairs=bool(lists))
@@ -95,6 +101,8 @@ def _read(path: Path, options: SourceOptions) -> Source:
         raise InputError(f"--class-names, --void and --mask-folder are for mask files, but {path} has {name} data.")
     elif spec.labels == "masks":
         classes = attach_outlines(cleaned, classes, options.label_frame).classes
+    elif labelling:
+        attach_shapes(cleaned, spec, skeleton, options.label_frame, path)
     if spec.labels == "masks" and len(classes) < 2:
         raise InputError(f"{path}: its masks have {len(classes)} class(es), and a segmenter needs two. See --void.")
     if not any(sample.objects for samples in cleaned.splits.values() for sample in samples):
@@ -103,7 +111,8 @@ def _read(path: Path, options: SourceOptions) -> Source:
         raise InputError(f"{path} has no labelled objects in its {name} annotations, such as {source}.{ignored}")
     cleaned.notes += accounting.file_notes(path, accounting.unused_files(tree, annotations))
     cleaned.origins.clear()
-    return Source(tree.root, name, spec, classes, void, cleaned, lists)
+    cleaned.rows.clear()
+    return Source(tree.root, name, spec, classes, void, cleaned, lists, skeleton)
 
 
 def _task(path: Path, format: str, whole: bool, cleaned: Cleaned, *, has_pairs: bool) -> TaskSpec:

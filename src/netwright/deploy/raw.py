@@ -33,7 +33,7 @@ def cut(graph: bytes) -> RawGraph:
     model = _for_one_image(graph)
     nodes, finals = list(model.graph.node), [each.name for each in model.graph.output]
     decoded = descendants(nodes, (node.output[0] for node in nodes if node.op_type in _CHOOSING))
-    if any(node.op_type in ("Conv", "Gemm") and node.output[0] in decoded for node in nodes):
+    if any(node.op_type in ("Conv", "RoiAlign") and node.output[0] in decoded for node in nodes):
         raise UnconvertibleError(
             "A two-stage detector chooses regions in the middle of its network, so it has no graph of fixed shapes. "
             "Search with --space auto, or train a detector with one stage."
@@ -75,9 +75,13 @@ def _forget_shapes(model: ModelProto) -> None:
 
 
 def _candidates(nodes: list[NodeProto], decoded: set[str], sizes: Mapping[str, tuple[int, ...]]) -> dict[str, str]:
-    """A detector's boxes, their scores and any estimates of overlap: the tensors' names, and new ones."""
+    """A detector's boxes, their scores, estimates of overlap and maps for shapes: the tensors' names, and new ones."""
     makers = {name: node for node in nodes for name in node.output}
-    read = [name for node in nodes if node.output[0] in decoded for name in node.input]
+    sampled = [node.input[0] for node in nodes if node.op_type == "GridSample"]
+    read = [name for node in nodes if node.output[0] in decoded for name in node.input if name not in sampled]
+
+    def computed(name: str) -> str:
+        return name if makers[name].op_type in ("Conv", "Relu") else computed(makers[name].input[0])
 
     def unshaped(name: str) -> str:
         return (
@@ -92,7 +96,8 @@ def _candidates(nodes: list[NodeProto], decoded: set[str], sizes: Mapping[str, t
         return sum(map(factors, makers[name].input)) if kind == "Mul" else int(kind == "Sigmoid")
 
     found = sorted({unshaped(name) for name in read if name in makers and name not in decoded}, key=factors)
-    return dict(zip([found[0], *found[:0:-1]], ("boxes", "scores", "overlaps"), strict=False))
+    maps = zip(sorted(set(map(computed, sampled)), key=list(makers).index), ("coarse_map", "fine_map"), strict=False)
+    return dict(zip([found[0], *found[:0:-1]], ("boxes", "scores", "overlaps"), strict=False)) | dict(maps)
 
 
 def _renamed(model: ModelProto, names: Mapping[str, str]) -> ModelProto:

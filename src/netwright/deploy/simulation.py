@@ -173,4 +173,5 @@ def _distance(found: dict[str, Tensor], wanted: dict[str, Tensor]) -> Tensor:
         return scores
     boxes, weights = wanted["boxes"], wanted["scores"].amax(1)[..., None].square()
     moves = (found["boxes"] - boxes) / (boxes[..., 2:] - boxes[..., :2]).clamp(min=4).repeat(1, 1, 2)
-    return scores + 10 * (weights * moves.square()).sum()
+    maps = ((found[name] - each).square().mean() / each.var() for name, each in wanted.items() if name.endswith("_map"))
+    return scores + 10 * ((weights * moves.square()).sum() + sum(maps))

@@ -164,6 +164,7 @@ def _card(log: TrialLog, evaluator: Evaluator, architecture: Architecture, model
         classes=dataset.classes if named else (),
         class_ids=dataset.class_ids if named else (),
         void=dataset.void,
+        skeleton=dataset.skeleton,
         input_size=architecture.size,
         resize=Resize(
             rule="centre-crop" if architecture.transform else "stretch" if architecture.image_level else "letterbox",

@@ -62,15 +62,35 @@ def normalise(images: Tensor) -> Tensor:
 class Network(nn.Module):
     batch_share = 1.0  # of the usual batch that it takes outside training steps; less once the memory has run out
 
-    def __init__(self, architecture: Architecture, backbone: Backbone, neck: nn.Module, head: nn.Module) -> None:
+    def __init__(
+        self,
+        architecture: Architecture,
+        backbone: Backbone,
+        neck: nn.Module,
+        head: nn.Module,
+        branch: nn.Module | None = None,
+    ) -> None:
+        """`branch` makes the maps from which a detector's boxes get their shapes."""
         super().__init__()
         self.architecture, self.backbone, self.neck, self.head = architecture, backbone, neck, head
+        self.branch = branch
 
     def forward(self, x: Inputs) -> list[Tensor]:
-        return self.head(self.features(x))
+        """The head's outputs, and then any branch's two maps."""
+        levels, maps = self.fork(x)
+        return [*self.head(levels), *maps]
 
     def features(self, x: Inputs) -> list[Tensor]:
         return self.neck(x if isinstance(x, list) else self.backbone(x))
+
+    def fork(self, x: Inputs) -> tuple[list[Tensor], list[Tensor]]:
+        """The neck's levels, and any branch's maps."""
+        levels = self.features(stages := x if isinstance(x, list) else self.backbone(x))
+        return levels, self.branch(stages, levels) if self.branch else []
+
+    def split(self, outputs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Its outputs, as the head's and the branch's."""
+        return (outputs[:-2], outputs[-2:]) if self.branch else (outputs, [])
 
 
 class Builder:
@@ -105,7 +125,9 @@ class Builder:
             neck = _NECKS[spec.kind](spec, backbone.strides, backbone.channels)
             levels, width = spec.levels or backbone.strides[-1:], spec.width or backbone.channels[-1]
             head = _HEADS[architecture.head.kind](architecture.head, levels, width, self.classes)
-        network = Network(architecture, backbone, neck, head).eval()
+            kind, stages = architecture.spec.load("branch"), dict(zip(backbone.strides, backbone.channels, strict=True))
+            branch = kind and kind(architecture, stages, self.classes)
+        network = Network(architecture, backbone, neck, head, branch).eval()
         remap(network, {} if architecture == self._teacher else self._start)
         return network
 

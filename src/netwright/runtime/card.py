@@ -11,6 +11,7 @@ from netwright.core.depth import PixelRange
 from netwright.core.files import Value
 from netwright.core.images import PADDING, Size
 from netwright.core.parts import Tiling
+from netwright.core.skeleton import Skeleton
 
 CARD, GRAPH, WEIGHTS = "model.json", "model.onnx", "model.safetensors"
 
@@ -105,6 +106,7 @@ class Card(Value):
     classes: tuple[str, ...]
     class_ids: tuple[int | str, ...]
     void: tuple[int | str, ...] = ()  # the values that meant unlabelled in the mask files that it trained on
+    skeleton: Skeleton | None = None
     input_size: Size
     resize: Resize
     thresholds: Thresholds | None = None

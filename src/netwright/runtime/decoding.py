@@ -18,10 +18,12 @@ from netwright.runtime.tiles import Tile
 
 
 def detections(model: Model, image: Image.Image, size: Size, graph: Infer) -> Detections:
-    def find(pixels: Pixels, tile: Tile) -> Detections:
-        return Detections.from_outputs(graph(pixels[None]), 0, tile.size, model.classes, model.card.class_ids)
+    card = model.card
 
-    found, calibration = join(*model.run_tiles(image, size, find)), model.card.calibration
+    def find(pixels: Pixels, tile: Tile) -> Detections:
+        return Detections.from_outputs(graph(pixels[None]), 0, tile.size, card.classes, card.class_ids, model.shapes)
+
+    found, calibration = join(*model.run_tiles(image, size, find)), card.calibration
     return replace(found, scores=calibration.of_odds(found.scores)) if calibration else found
 
 

@@ -21,33 +21,31 @@ def draw(image: Image.Image, found: Detections) -> Image.Image:
     """A crowd gets thin lines and one legend in place of captions. In a crowd of one class, each box has its colour."""
     picture = image.copy()
     pen, crowded = ImageDraw.Draw(picture), len(found) > min(_MOST_CAPTIONS, max(image.size) // 16)
-    scale = max(1, round(max(image.size) / 400))
+    scale, font = max(1, round(max(image.size) / 400)), _font_size(image)
     sides = (found.boxes[:, 2:] - found.boxes[:, :2]).min(1)
     width = max(1, min(scale, round(float(np.median(sides)) / 16))) if len(found) else 1
     one_class = len(set(found.indices)) == 1
-
+    tracks = [0] * len(found) if found.track_ids is None else found.track_ids.tolist()
+    colours = [colour_of(tracks[i] or (i if crowded and one_class else each)) for i, each in enumerate(found.indices)]
+    if found.shapes:
+        found.shapes.paint(picture, colours, width)
     for i in reversed(range(len(found))):
-        box, index = found.boxes[i].tolist(), found.indices[i]
-        track = None if found.track_ids is None else found.track_ids[i]
-        colour = _colour(track or (i if crowded and one_class else index))
-        pen.rectangle(box, outline=colour, width=width)
+        box, index, track, colour = found.boxes[i].tolist(), found.indices[i], tracks[i], colours[i]
+        if not found.shapes or found.shapes.BOXED:
+            pen.rectangle(box, outline=colour, width=width)
         if not crowded:
             score = "" if np.isnan(found.scores[i]) else f" {found.scores[i]:.2f}"  # a label has none
-            _caption(
-                pen,
-                _font_size(image),
-                box[0],
-                box[1],
-                f"{found.classes[index]}{f' #{track}' if track else score}",
-                colour,
-            )
+            top = max(0, box[1] - font - 4) if found.shapes else box[1]  # where it hides none of the shape
+            _caption(pen, font, box[0], top, f"{found.classes[index]}{f' #{track}' if track else score}", colour)
     if found.tracked:
         if found.tracked.line:
             pen.line(list(found.tracked.line), "yellow", 2 * scale)
         _legend(picture, [(found.tracked.describe(), (255, 255, 255))])
     elif crowded:
         counts = Counter(found.indices.tolist()).most_common()
-        _legend(picture, [(f"{n} {found.classes[i]}", (255, 255, 255) if one_class else _colour(i)) for i, n in counts])
+        _legend(
+            picture, [(f"{n} {found.classes[i]}", (255, 255, 255) if one_class else colour_of(i)) for i, n in counts]
+        )
     return picture
 
 
@@ -68,7 +66,7 @@ def draw_heat(image: Image.Image, found: Detections) -> Image.Image:
 def mask_image(found: Segmentation) -> Image.Image:
     """The class indices, with a palette that makes them visible."""
     image = Image.fromarray(found.mask)
-    image.putpalette([value for index in range(256) for value in _colour(index)])
+    image.putpalette([value for index in range(256) for value in colour_of(index)])
     return image
 
 
@@ -80,7 +78,7 @@ def draw_mask(image: Image.Image, found: Segmentation) -> Image.Image:
     shares = sorted(enumerate(found.pixels.items()), key=lambda item: -item[1][1])
     picture.paste(image, mask=Image.fromarray(found.mask == VOID))
     if min(image.size) >= _LEAST_LEGEND_SIDE:
-        _legend(picture, [(name, _colour(index)) for index, (name, count) in shares if count])
+        _legend(picture, [(name, colour_of(index)) for index, (name, count) in shares if count])
     return picture
 
 
@@ -91,7 +89,9 @@ def draw_label(image: Image.Image, found: Classification | str) -> Image.Image:
     if isinstance(found, str):
         _legend(picture, [(found, (255, 255, 255))])
     else:
-        _legend(picture, [(f"{found.label} {found.score:.2f}{', unknown' * (not found.known)}", _colour(found.index))])
+        _legend(
+            picture, [(f"{found.label} {found.score:.2f}{', unknown' * (not found.known)}", colour_of(found.index))]
+        )
     return picture
 
 
@@ -114,6 +114,6 @@ def _legend(picture: Image.Image, rows: list[tuple[str, tuple[int, ...]]]) -> No
         top = _caption(pen, _font_size(picture), 0, top, text, colour) + 1
 
 
-def _colour(number: int) -> tuple[int, ...]:
+def colour_of(number: int) -> tuple[int, ...]:
     hue = (0.33 + 0.618 * number) % 1  # steps of the golden ratio keep neighbours apart
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb(hue, 0.7, 1))

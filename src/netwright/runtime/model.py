@@ -27,6 +27,7 @@ from netwright.runtime.live import CAPTURED
 from netwright.runtime.results import Result
 from netwright.runtime.scale import certainty, probes
 from netwright.runtime.session import DECODER, FILES, ONNX_RUNTIMES, ORIGINAL, Files, Infer, open_files, require_support
+from netwright.runtime.shapes import reader
 from netwright.runtime.tiles import Layout, Tile
 
 Source = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
@@ -50,7 +51,7 @@ class Model:
         self.path = path
         self.card = Card.read(path / CARD)
         self.spec = self.card.architecture.spec
-        self._decode = self.spec.load("decode")
+        self._decode, self.shapes = self.spec.load("decode"), reader(self.spec, self.card.skeleton)
         self.familiarity = Familiarity.read(path / FAMILIARITY) if (path / FAMILIARITY).exists() else None
         self._files, self._export = converted or _graph_files(path, self.card.export or ORIGINAL)
         own = str(self._export.runtime)

@@ -17,8 +17,7 @@ _EDGE = 0.1  # of a box's side: how near to a tile's edge it must end to count a
 def join(layout: Layout, parts: Sequence[Detections]) -> Detections:
     """From each tile's detections, in its own pixels, to the original image's."""
     found = parts[0] if len(parts) == 1 else _across_seams(layout, parts)
-    limits = np.array(layout.original * 2, np.float32)
-    return replace(found, boxes=(found.boxes * (limits / np.array(layout.working * 2, np.float32))).clip(0, limits))
+    return found.moved(np.divide(layout.original, layout.working), np.zeros(2), layout.original)
 
 
 def _across_seams(layout: Layout, parts: Sequence[Detections]) -> Detections:
@@ -33,7 +32,8 @@ def _across_seams(layout: Layout, parts: Sequence[Detections]) -> Detections:
     rows = [each[outside[each] < _SLACK] for each in rows]
 
     # Matched boxes form chains, each of which ends at its object's best box: a whole one if any, then by score.
-    fitness, heirs, whole = scores - cut.any(1), np.arange(len(boxes)), boxes.copy()
+    partial = cut.any(1)
+    fitness, heirs, whole = scores - partial, np.arange(len(boxes)), boxes.copy()
     for a, b in _adjacent(layout):
         strip = np.concatenate([np.maximum(windows[a, :2], windows[b, :2]), np.minimum(windows[a, 2:], windows[b, 2:])])
         for pair in _matches(boxes, labels, scores, rows[a], rows[b], strip):
@@ -45,7 +45,17 @@ def _across_seams(layout: Layout, parts: Sequence[Detections]) -> Detections:
     kept = np.concatenate(rows)
     kept = kept[heirs[kept] == kept]
     kept = kept[np.argsort(-scores[kept], kind="stable")]
-    return replace(parts[0], boxes=whole[kept], scores=scores[kept], indices=labels[kept])
+    found = replace(parts[0], boxes=whole[kept], scores=scores[kept], indices=labels[kept])
+    if not found.shapes:
+        return found
+    first, *others = (
+        part.shapes.moved(np.ones(2), window[:2], layout.working)
+        for part, window in zip(parts, windows, strict=True)
+        if part.shapes
+    )
+    owners = np.array([_last(heirs, row) for row in range(len(heirs))], np.int64)
+    pieced = kept[partial[kept] & (np.bincount(owners)[kept] > 1)]
+    return replace(found, shapes=first.followed_by(others).united(owners, pieced, whole)[kept])
 
 
 def _adjacent(layout: Layout) -> Iterator[tuple[int, int]]:

@@ -5,7 +5,7 @@ As in SM-NAS, structure comes first (where the backbone is cut, levels, fusion, 
 """
 
 import math
-from typing import cast
+from typing import Any, cast
 
 from netwright.core.architecture import Architecture
 from netwright.core.parts import STRIDES, DenseHead, MaskHead, PyramidNeck, TimmBackbone
@@ -52,9 +52,16 @@ class AutoSpace(Editing):
     _enlargement = 1.0  # of the images, at most, in the seed architecture
 
     def __init__(
-        self, statistics: Statistics, step_budget: float, *, tiles: bool | None = None, bound: Bound = UNBOUNDED
+        self,
+        statistics: Statistics,
+        step_budget: float,
+        *,
+        tiles: bool | None = None,
+        bound: Bound = UNBOUNDED,
+        **task: Any,
     ) -> None:
-        self._statistics = statistics
+        """`task` has the fields of an architecture that say what it is for."""
+        self._statistics, self._task = statistics, task
         self._scale, self.sources = budget_scale(step_budget), [*affordable_families(step_budget), _LEAN_FAMILY]
         if step_budget >= self._accurate_from:
             self.sources.append(_ACCURATE_FAMILY)
@@ -98,7 +105,9 @@ class AutoSpace(Editing):
         neck = PyramidNeck(levels=levels, width=width, context=0 if large < 3 * cut else 1 if large < 8 * cut else 2)
         head = DenseHead(bins=min(max(4 * math.ceil(longest / cut / 4 + 0.25), 8), 32))
         backbone = cut_backbone(_FAMILIES[0], cut)
-        return cast(Own, Architecture(**self.sizer.fields(self._side), backbone=backbone, neck=neck, head=head))
+        return cast(
+            Own, Architecture(**self.sizer.fields(self._side) | self._task, backbone=backbone, neck=neck, head=head)
+        )
 
     def openings(self, architecture: Architecture, stage: str) -> list[Architecture]:
         if stage == "modules":

@@ -70,24 +70,26 @@ def _small(stages: tuple[tuple[int, ...], ...], operator: Operator | None = None
     )
 
 
-def for_task(architecture: Architecture, task: str) -> Architecture:
+def for_task(architecture: Architecture, task: str, points: int = 0) -> Architecture:
     """With the usual head of `task`, unless it has one of that task's. A detector or a segmenter that becomes a
-    classifier or an embedder takes ImageNet's input size."""
-    backbone, neck = architecture.backbone, architecture.neck
-    if architecture.task == task:
-        return architecture
+    classifier or an embedder takes ImageNet's input size. Keypoints that `points` does not count are as many as it
+    has, or as COCO's."""
+    backbone, neck, spec = architecture.backbone, architecture.neck, TASKS[task]
+    fields = {"task": task, "points": spec.has_points * (points or architecture.points or 17)}
+    if architecture.task == task or architecture.spec.labels == spec.labels == "boxes":
+        return architecture.replace(**fields)
     if neck.kind == "aspp":
         raise InputError(f"Auto-DeepLab's networks are segmenters, and cannot serve the task {task}.")
-    if TASKS[task].labels == "image":
-        head = {"kind": TASKS[task].heads[0], "grid": getattr(architecture.head, "grid", 1)}
+    if spec.labels == "image":
+        head = {"kind": spec.heads[0], "grid": getattr(architecture.head, "grid", 1)}
         if architecture.image_level:
-            return architecture.replace(task=task, head=head)
+            return architecture.replace(**fields, head=head)
         if backbone.kind == "foundation":
             backbone = FoundationBackbone(model=backbone.model)
         elif backbone.kind == "timm" and not FAMILIES[backbone.family].block:
             backbone = backbone.replace(top=True)
         return architecture.replace(
-            task=task,
+            **fields,
             size=(224, 224),
             tiling=None,
             backbone=backbone,
@@ -96,12 +98,12 @@ def for_task(architecture: Architecture, task: str) -> Architecture:
         )
     if neck.kind == "direct":
         raise InputError(f"An architecture for the task {architecture.task} has no neck, so it cannot serve {task}.")
-    if TASKS[task].labels == "boxes":
-        return architecture.replace(task=task, head=DenseHead(bins=32))
+    if spec.labels == "boxes":
+        return architecture.replace(**fields, head=DenseHead(bins=32))
     if neck.kind in UNFUSED:
-        return architecture.replace(task=task, head=MaskHead())
+        return architecture.replace(**fields, head=MaskHead())
     fusion = {"fusion": "top-down"} if neck.kind == "pyramid" else {}
-    return architecture.replace(task=task, neck=neck.replace(levels=neck.levels[:1], **fusion), head=MaskHead())
+    return architecture.replace(**fields, neck=neck.replace(levels=neck.levels[:1], **fusion), head=MaskHead())
 
 
 def adapted(architecture: Architecture, task: str, size: str | tuple[int, int] | None) -> Architecture:

@@ -89,9 +89,9 @@ class SpaceOptions:
         """The one that the data should be read for, where that is not the default of its format."""
         if self.architecture:
             spec = self.architecture.spec
-            return spec.name if spec.labels == "masks" or spec.open_set else None
+            return spec.name if spec.labels == "masks" or spec.open_set or spec.shapes else None
         served = self._served
-        return served[0] if len(served) == 1 else None
+        return served[0] if len({TASKS[each].labels for each in served}) == 1 else None
 
     @property
     def bound(self) -> Bound:
@@ -147,7 +147,7 @@ class SpaceOptions:
         return TRANSFORMS if not dataset.geometry else TRANSFORMS[1:] if dataset.geometry.setup == 3 else TRANSFORMS[:1]
 
     def _fixed(self, architecture: Architecture, dataset: Dataset) -> Architecture:
-        architecture = for_task(architecture, dataset.task)
+        architecture = for_task(architecture, **dataset.task_fields)
         frames = _frames(dataset) if self.is_speckle(dataset) else None
         if frames and (self.transform or not architecture.transform):
             architecture = architecture.replace(**frames.fields(self._transforms(dataset)[0]))
@@ -168,7 +168,7 @@ def _frames(dataset: Dataset) -> Frames:
 def _auto(options: SpaceOptions, dataset: Dataset, statistics: Statistics, steps: float, tiles: bool | None) -> Space:
     if dataset.spec.labels != "image":
         return (AutoSegmentSpace if dataset.spec.labels == "masks" else AutoSpace)(
-            statistics, steps, tiles=tiles, bound=options.bound
+            statistics, steps, tiles=tiles, bound=options.bound, **dataset.task_fields
         )
     objectives = list(
         dict.fromkeys(options._objective(*each) for each in _OBJECTIVES if "loss" in dataset.spec.options)
@@ -181,7 +181,9 @@ def _auto(options: SpaceOptions, dataset: Dataset, statistics: Statistics, steps
 
 
 def _sm_nas(options: SpaceOptions, dataset: Dataset, statistics: Statistics, steps: float, tiles: bool | None) -> Space:
-    return SmNasSpace(statistics, steps, scratch=options.modular_weights == "scratch", tiles=tiles)
+    return SmNasSpace(
+        statistics, steps, scratch=options.modular_weights == "scratch", tiles=tiles, **dataset.task_fields
+    )
 
 
 def _spinenet(

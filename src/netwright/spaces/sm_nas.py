@@ -63,9 +63,15 @@ class SmNasSpace(Domain[Architecture]):
     stages: tuple[str, ...] = ("structure", "modules")
 
     def __init__(
-        self, statistics: Statistics, step_budget: float, *, scratch: bool = False, tiles: bool | None = None
+        self,
+        statistics: Statistics,
+        step_budget: float,
+        *,
+        scratch: bool = False,
+        tiles: bool | None = None,
+        **task: Any,
     ) -> None:
-        self._statistics, self._scratch = statistics, scratch
+        self._statistics, self._scratch, self._task = statistics, scratch, task
         self._scale = scale = paper_scale(step_budget)
         effort = step_budget / _STEPS_FOR_A_FAMILY
         self.sources = [name for i, name in enumerate(_FAMILIES) if i < 2 or effort >= FAMILIES[name].effort]
@@ -127,9 +133,8 @@ class SmNasSpace(Domain[Architecture]):
         scales = self._anchor_scales(self._side(size), strides, fine=proposals != "rpn")
         tiling = self._sizer.tiling(self._side(size), size) if self._sizer.tiled else None
         if proposals is None:
-            return Architecture(
-                size=size, backbone=backbone, neck=neck, head=RetinaHead(width=width, scales=scales), tiling=tiling
-            )
+            retina = RetinaHead(width=width, scales=scales)
+            return Architecture(size=size, backbone=backbone, neck=neck, head=retina, tiling=tiling, **self._task)
         crowd = min(round(2 * self._statistics.crowd * min(1, 2 * (max(size) / self._side(size)) ** 2)), 20_000)
         count, samples = (1000, 512) if proposals == "rpn" else (300, 256)
         head = RegionHead(
@@ -140,7 +145,7 @@ class SmNasSpace(Domain[Architecture]):
             width=_FC_FACTOR * width,
             samples=max(round(samples * self._scale**2), 48),
         )
-        return Architecture(size=size, backbone=backbone, neck=neck, head=head, tiling=tiling)
+        return Architecture(size=size, backbone=backbone, neck=neck, head=head, tiling=tiling, **self._task)
 
     def carry(self, architecture: Architecture) -> Architecture:
         if not self._scratch:

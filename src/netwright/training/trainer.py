@@ -219,7 +219,7 @@ class Trainer:
         norms = [module for module in network.modules() if isinstance(module, kinds) and module.training]
         for norm in norms:
             norm.reset_running_stats()
-        forward = network.features if set(norms).isdisjoint(network.head.modules()) else network
+        forward = network.fork if set(norms).isdisjoint(network.head.modules()) else network
         rng = np.random.default_rng(self.seed)  # the same images for every candidate, or chance would rank them
         sampler = Sampler(self.task, (), rng, echo=False)
         for count in range(1, 1 + most * bool(norms)):

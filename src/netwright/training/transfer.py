@@ -54,7 +54,7 @@ def transferred(folder: Path, architecture: Architecture, classes: Sequence[str]
             continue
         if tensor.shape == more[name].shape and tensor.shape == old[name].shape:
             kept[name] = old[name]
-        elif tensor.shape != more[name].shape and card.task == architecture.task:
+        elif tensor.shape != more[name].shape and card.architecture.head.kind == architecture.head.kind:
             each, kind = len(more[name]) - len(tensor), architecture.head.kind
             lead = len(tensor) - each * len(classes)  # the background's row
             target, source = (_by_class(rows[lead:], each, kind) for rows in (tensor, old[name]))

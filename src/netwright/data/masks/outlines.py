@@ -29,8 +29,8 @@ class Outlines:
         try:
             shapes = [
                 (
-                    _runs(box, size, record.fractions),
-                    labels[box.label] if _outline(box) and box.role == Role.OBJECT else VOID,
+                    runs_of(box, size, record.fractions),
+                    labels[box.label] if outline_of(box) and box.role == Role.OBJECT else VOID,
                 )
                 for box in record.boxes
             ]
@@ -49,7 +49,7 @@ class Outlines:
         return str((self.orientation, [(runs["counts"], label) for runs, label in self.shapes])).encode()
 
 
-def _outline(box: Box) -> Any:
+def outline_of(box: Box) -> Any:
     """A polygon needs three points."""
     if isinstance(box.outline, list):
         flat = box.outline and not isinstance(box.outline[0], list)
@@ -57,9 +57,9 @@ def _outline(box: Box) -> Any:
     return box.outline
 
 
-def _runs(box: Box, size: Size, fractions: bool) -> Any:
+def runs_of(box: Box, size: Size, fractions: bool) -> Any:
     (width, height), (x1, y1, x2, y2) = size, np.nan_to_num(box[:4]).tolist()
-    outline = _outline(box) or [[x1, y1, x2, y1, x2, y2, x1, y2]]
+    outline = outline_of(box) or [[x1, y1, x2, y1, x2, y2, x1, y2]]
     if isinstance(outline, list):
         points = [np.array(part, float).reshape(-1, 2) * (size if fractions else 1) for part in outline]
         if not all(np.isfinite(part).all() for part in points):

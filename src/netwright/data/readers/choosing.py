@@ -6,10 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from netwright.core.errors import InputError
 from netwright.core.task_spec import TaskSpec
 from netwright.data.dataset import Note
 from netwright.data.probing import Probe, probe
+from netwright.data.readers import coco
 from netwright.data.readers.listings import alike
 from netwright.data.readers.records import Annotations
 from netwright.data.readers.tree import Tree, fold
@@ -47,13 +50,15 @@ def choose_reader(tree: Tree, readers: Mapping[str, Reader], spec: TaskSpec | No
             raise InputError(f"{error}{advice}") from None
     if spec:
         read = {name: each for name, each in read.items() if not each.records or each.whole == (spec.labels == "image")}
-        read = {name: each for name, each in read.items() if spec.labels == "masks" and _outlined(each)} or read
+        holds = _pointed if spec.has_points else _outlined
+        read = {
+            name: each for name, each in read.items() if (spec.labels == "masks" or spec.shapes) and holds(each)
+        } or read
     if masks and not any(_has_boxes(name, each) for name, each in read.items()):
         return MASKS, readers[MASKS].read(tree, masks)
     if read:
         name = _among_equals(tree, read)
-        if spec is None and (masks or _outlined(read[name])):
-            message = f"has {'masks' if masks else 'outlines'} beside its boxes; --task segment uses them"
+        if spec is None and (message := _richer(tree, read[name], masks=bool(masks))):
             read[name].notes.append(Note("task", str(tree.path), message))
         return name, read[name]
     resorts = ((name, getattr(reader, "last_resort", None)) for name, reader in readers.items())
@@ -73,6 +78,24 @@ def found_formats(tree: Tree, readers: Mapping[str, Reader]) -> list[str]:
 
 def _outlined(annotations: Annotations) -> bool:
     return any(box.outline for record in annotations.records for box in record.boxes)
+
+
+def _pointed(annotations: Annotations) -> bool:
+    return any(each.points or any(box.points for box in each.boxes) for each in annotations.records)
+
+
+def _richer(tree: Tree, annotations: Annotations, *, masks: bool) -> str:
+    """What a plain detector would leave unused."""
+    outlines = [box.outline for record in annotations.records for box in record.boxes if box.outline]
+    turned = all(isinstance(each, list) and len(each) == 1 and np.size(each[0]) == 8 for each in outlines)
+    found = {
+        ("masks", "segment"): masks,
+        ("turned boxes", "oriented"): outlines and turned,
+        ("outlines", "instances or --task segment"): outlines and not turned,
+        ("keypoints", "keypoints"): _pointed(annotations) or coco.keypoint_files(tree),
+    }
+    advice = [f"has {what} beside its boxes; --task {task} uses them" for (what, task), there in found.items() if there]
+    return ", and ".join(advice)
 
 
 def _has_boxes(name: str, annotations: Annotations) -> bool:

@@ -16,7 +16,7 @@ from netwright.data.dataset import Note, Role
 from netwright.data.readers import createml, label_studio, labelme, shapes, via
 from netwright.data.readers.documents import naming, read_json
 from netwright.data.readers.listings import read_listings
-from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size
+from netwright.data.readers.records import Annotations, Box, Points, Record, class_name, declared_size, numbered_points
 from netwright.data.readers.tree import Tree
 
 EXPECTED = "a COCO JSON file"
@@ -32,10 +32,16 @@ def find(tree: Tree) -> list[Path]:
     if tree.named_file:
         return files
     # The official download keeps captions and keypoints beside the boxes.
+    if tree.wants_points and (pointed := keypoint_files(tree)):
+        return pointed
     boxed = set(tree.with_keys({"images", "annotations"}, *({"category_id", each} for each in _SECTIONS)))
     return [file for file in files if file.name.startswith("instances")] or [
         file for file in files if file in boxed or _is_named_so(file, tree)
     ]
+
+
+def keypoint_files(tree: Tree) -> list[Path]:
+    return [file for file in tree.with_suffix(".json") if file.name.startswith("person_keypoints")]
 
 
 def _is_named_so(file: Path, tree: Tree) -> bool:
@@ -58,15 +64,19 @@ def _read(file: Path, tree: Tree) -> Annotations:
     for key in _SECTIONS:
         if not isinstance(document.get(key), list):
             raise InputError(f'{file} is not a COCO file: it has no "{key}" list.')
-    names, records, used = _categories(document, file), _images(document, file), set()
+    (names, skeletons), records, used = _categories(document, file), _images(document, file), set()
     with _entries(document, "annotations", file) as entries:
         for entry in entries:
-            image, category, x1, y1, x2, y2, role, outline = entry if type(entry) is tuple else _annotation(entry)
+            image, category, x1, y1, x2, y2, role, outline, points = (
+                entry if type(entry) is tuple else annotation(entry)
+            )
             if image not in records:
                 raise ValueError(f"the image id {image!r} is not among the images")
             if category not in names:
                 raise ValueError(f"the category id {category!r} is not among the categories")
-            records[image].boxes.append(Box(x1, y1, x2, y2, names[category], role, outline))
+            if points:
+                points = points._replace(names=skeletons[category] or points.names)
+            records[image].boxes.append(Box(x1, y1, x2, y2, names[category], role, outline, points))
             used.add(category)
     return Annotations(list(records.values()), _ids_by_name(names, used, file))
 
@@ -74,22 +84,25 @@ def _read(file: Path, tree: Tree) -> Annotations:
 def _compact(entry: dict[str, Any]) -> Any:
     """A million annotations would take a gigabyte as they are. A faulty one stays, to be reported with its place."""
     try:
-        return _annotation(entry) if "category_id" in entry and "file_name" not in entry else entry
+        return annotation(entry) if "category_id" in entry and "file_name" not in entry else entry
     except KeyError, TypeError, ValueError, AttributeError, OverflowError:
         return entry
 
 
-def _annotation(entry: dict[str, Any]) -> tuple[Any, ...]:
-    """Its image, category, corners, role and outline. CVAT adds `attributes`. It saves a box before its rotation, and
-    calls whatever a brush painted a crowd."""
+def annotation(entry: dict[str, Any]) -> tuple[Any, ...]:
+    """Its image, category, corners, role, outline and keypoints. CVAT adds `attributes`. It saves a box before its
+    rotation, and calls whatever a brush painted a crowd."""
     outline, crowd, corners = entry.get("segmentation") or None, entry.get("iscrowd"), _corners(entry)
     if isinstance(attributes := entry.get("attributes"), dict):
         crowd = not (isinstance(outline, dict) and "occluded" in attributes) and crowd
         if not outline and attributes.get("rotation"):
             turned = shapes.rectangle(corners, "", attributes["rotation"])
             corners, outline = turned[:4], turned.outline
+    values, points = entry.get("keypoints"), None
+    if values and isinstance(values, list):
+        points = Points(numbered_points(len(values) // 3), values, entry.get("area") or 0)
     role = Role.CROWD if int(crowd or 0) or int(entry.get("ignore") or 0) else Role.OBJECT
-    return identity(entry["image_id"]), identity(entry["category_id"]), *corners, role, outline
+    return identity(entry["image_id"]), identity(entry["category_id"]), *corners, role, outline, points
 
 
 def _find_painted_objects(annotations: Annotations, path: Path) -> None:
@@ -143,8 +156,9 @@ def identity(value: object) -> int | str:
     return int(match[1]) if match else str(value)
 
 
-def _categories(document: dict[str, Any], file: Path) -> dict[int | str, str]:
-    names: dict[int | str, str] = {}
+def _categories(document: dict[str, Any], file: Path) -> tuple[dict[int | str, str], dict[int | str, tuple[str, ...]]]:
+    """Each one's name, and those of its keypoints."""
+    names, skeletons = dict[int | str, str](), {}
     with _entries(document, "categories", file) as entries:
         for entry in entries:
             number, name = identity(entry["id"]), class_name(str(entry["name"]))
@@ -152,7 +166,8 @@ def _categories(document: dict[str, Any], file: Path) -> dict[int | str, str]:
                 raise ValueError("the name is empty")
             if names.setdefault(number, name) != name:
                 raise ValueError(f"the id {number!r} stands for both {names[number]!r} and {name!r}")
-    return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
+            skeletons[number] = tuple(class_name(str(each)) for each in entry.get("keypoints") or ())
+    return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0]))), skeletons
 
 
 def _ids_by_name(names: dict[int | str, str], used: set[int | str], file: Path) -> dict[str, int | str]:
@@ -197,8 +212,10 @@ def run_lengths(outline: dict[str, Any]) -> Any:
 
 
 def _corners(entry: dict[str, Any]) -> tuple[float, float, float, float]:
-    """From `bbox`, or else around the outline."""
-    box, outline = entry.get("bbox"), entry.get("segmentation")
+    """From `bbox`, or else around the outline or the keypoints."""
+    box, outline, points = entry.get("bbox"), entry.get("segmentation"), entry.get("keypoints")
+    if not box and not outline and points:
+        outline = [[value for i in range(0, len(points), 3) if points[i + 2] for value in points[i : i + 2]] or [0, 0]]
     if not box and outline and isinstance(outline, list):
         xs, ys = ([float(value) for part in outline for value in part[axis::2]] for axis in (0, 1))
         return min(xs), min(ys), max(xs), max(ys)

@@ -10,7 +10,7 @@ from netwright.core.files import LISTING
 from netwright.data.readers import shapes
 from netwright.data.readers.documents import naming, read_xml, xml_root
 from netwright.data.readers.listings import drawn, only_label, read_listings
-from netwright.data.readers.records import Annotations, Box, Record, declared_size, named
+from netwright.data.readers.records import Annotations, Box, Point, Record, declared_size, named
 from netwright.data.readers.tree import Tree, fold, split_named
 
 EXPECTED = "CVAT's annotations.xml"
@@ -31,8 +31,9 @@ def _read(file: Path) -> Annotations:
 
     def add(record: Record, shape: Element, label: object) -> None:
         if box := _shape(shape, named(label), record):
-            record.boxes.append(box)
+            record.boxes.append(box._replace(group=_group(shape)))
         else:
+            record.points += _points(shape, named(label))
             unused[shape.tag] += 1
 
     for number, image in enumerate(root.findall("image"), 1):
@@ -49,6 +50,25 @@ def _read(file: Path) -> Annotations:
                 name = f"frame_{int(shape.attrib['frame']):06}"
                 add(records.setdefault(name, Record(Path(name), file, None, [], size)), shape, track.get("label"))
     return drawn(list(records.values()), unused, file)
+
+
+def _group(shape: Element) -> str | None:
+    return shape.get("group_id", "0").lstrip("0") or None
+
+
+def _points(shape: Element, label: str) -> list[Point]:
+    """Of a skeleton, or of a shape of points. Several points in one shape are one object's, in their order."""
+    if shape.tag not in ("skeleton", "points"):
+        return []
+    parts = shape.findall("points") if shape.tag == "skeleton" else [shape]
+    places = [(part, place.split(",")) for part in parts for place in part.attrib["points"].split(";")]
+    whole = shape.tag == "skeleton" or len(places) > 1
+    group, points = _group(shape) or (shape if whole else None), []
+    for i, (part, (x, y)) in enumerate(places):
+        name = named(part.get("label")) if part is not shape else str(i) if whole else label
+        flag = 0 if part.get("outside") == "1" else 1 if part.get("occluded") == "1" else 2
+        points.append(Point(name, float(x), float(y), flag, group, label if whole else None))
+    return points
 
 
 def _shape(shape: Element, label: str, record: Record) -> Box | None:

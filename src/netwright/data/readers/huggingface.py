@@ -35,12 +35,14 @@ def _read(file: Path, keys: tuple[str, ...]) -> Annotations:
             row = json.loads(line)
             record, objects = Record(Path(row["file_name"]), file, None), row.get("objects") or []
             if isinstance(objects, dict):
-                columns = {key: value for key, value in objects.items() if key in ("bbox", *keys)}
+                columns = {key: value for key, value in objects.items() if key in ("bbox", "segmentation", *keys)}
                 objects = [dict(zip(columns, each, strict=True)) for each in zip(*columns.values(), strict=True)]
             for each in objects:
                 x, y, width, height = map(float, each["bbox"])
                 label = next((each[key] for key in keys if key in each), "object")
-                record.boxes.append(Box(x, y, x + width, y + height, named(label)))
+                record.boxes.append(
+                    Box(x, y, x + width, y + height, named(label), outline=each.get("segmentation") or None)
+                )
             if "objects" not in row:
                 record.label = next((named(row[key]) for key in keys if row.get(key) is not None), None)
             records.append(record)

@@ -13,7 +13,7 @@ from netwright.data.dataset import Note
 from netwright.data.readers import shapes
 from netwright.data.readers.documents import naming, read_json
 from netwright.data.readers.listings import drawn, only_label, read_listings
-from netwright.data.readers.records import Annotations, Box, Record, named
+from netwright.data.readers.records import Annotations, Box, Point, Record, named
 from netwright.data.readers.tree import Tree, fold
 
 EXPECTED = "Label Studio's JSON"
@@ -41,8 +41,11 @@ def _read(tree: Tree, file: Path) -> Annotations:
             record.label = only_label([named(each) for region in versions[-1] for each in region.get("choices", ())])
             for region in (each for each in versions[-1] if "choices" not in each or "original_width" in each):
                 if box := _shape(region):
-                    record.boxes.append(box)
+                    record.boxes.append(box._replace(group=region.get("id")))
                 else:
+                    for name in region.get("keypointlabels", ())[:1]:
+                        x, y = (float(region[axis]) / 100 for axis in "xy")
+                        record.points.append(Point(named(name), x, y, group=region.get("parentID")))
                     unused[str(region.get("type", "point"))] += 1
     result = drawn(list(records.values()), unused, file)
     if redone:

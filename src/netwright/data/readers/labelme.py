@@ -17,6 +17,7 @@ from netwright.data.readers.listings import drawn, only_label
 from netwright.data.readers.records import (
     Annotations,
     Box,
+    Point,
     Record,
     declared_size,
     image_classes,
@@ -43,8 +44,14 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
             size = declared_size(document.get("imageWidth"), document.get("imageHeight"))
             flags = [named(flag) for flag, on in (document.get("flags") or {}).items() if on and flag != _IGNORE]
             boxes, split = _objects(document, unused), tree.split_of(file.parent)
+            points = [
+                Point(named(each["label"]), float(x), float(y), group=each.get("group_id"))
+                for each in document["shapes"]
+                if each.get("shape_type") == "point"
+                for x, y in each["points"]
+            ]
             (image,) = tree.locate([(name, file)], split)
-            records.append(Record(image, file, split, boxes, size, label=only_label(flags)))
+            records.append(Record(image, file, split, boxes, size, label=only_label(flags), points=points))
     result = drawn(records, unused, tree.path)
     first = next((box.label for record in records for box in record.boxes if box.label != _IGNORE), _IGNORE)
     for record in records:  # a region to ignore needs some class
@@ -64,10 +71,10 @@ def _objects(document: dict[str, Any], unused: Counter[str]) -> list[Box]:
             unused[str(shape["shape_type"])] += 1
         elif box.label != _BACKGROUND:
             grouped = shape.get("group_id") is not None and isinstance(box.outline, list)
-            groups[(box.label, shape["group_id"]) if grouped else i].append(box)
+            groups[(box.label, shape["group_id"]) if grouped else i].append(box._replace(group=shape.get("group_id")))
     return [
         shapes.polygon(np.reshape([box[:4] for box in parts], (-1, 2)).tolist(), parts[0].label)._replace(
-            outline=[box.outline[0] for box in parts]
+            outline=[box.outline[0] for box in parts], group=parts[0].group
         )
         if len(parts) > 1
         else parts[0]

@@ -1,8 +1,9 @@
 """What a reader hands over: annotations as the files state them, not yet checked against the images."""
 
+import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,25 @@ from netwright.data.dataset import Note, Role
 _MOST_OBJECTS, _MOST_BOX_CLASSES, _MOST_CLASSES = 100_000, 20_000, 1_000_000
 
 
+class Points(NamedTuple):
+    """An object's keypoints."""
+
+    names: tuple[str, ...]
+    values: Sequence[float]  # x, y and a flag for each: 0 if it is not labelled, 1 if it is hidden, and 2 if visible
+    area: float = 0  # of the object, where the file states it
+
+
+class Point(NamedTuple):
+    """A keypoint that was drawn by itself."""
+
+    name: str
+    x: float
+    y: float
+    flag: int = 2
+    group: object = None
+    owner: str | None = None  # the class of its object, if that has no box
+
+
 class Box(NamedTuple):
     x1: float
     y1: float
@@ -21,6 +41,8 @@ class Box(NamedTuple):
     label: str
     role: Role = Role.OBJECT
     outline: Any = None  # COCO's polygons or run lengths
+    points: Points | None = None
+    group: object = None  # which a tool gave to it and to its points
 
 
 @dataclass
@@ -37,6 +59,7 @@ class Record:
     label: str | None = None  # of the whole image
     array: Any = None  # its pixels, if it is not a file
     number: int | str | None = None  # its id in a COCO file
+    points: list[Point] = field(default_factory=list)
 
 
 class Reason(NamedTuple):
@@ -53,6 +76,7 @@ class Annotations:
     notes: list[Note] = field(default_factory=list)
     used: set[Path] = field(default_factory=set)  # the files that were read, beside the records' own
     skipped: dict[Path, Reason] = field(default_factory=dict)
+    mirrored: tuple[int, ...] = ()  # the keypoint that each one is in a mirror image, where the files state it
 
     @property
     def whole(self) -> bool:
@@ -98,6 +122,12 @@ def numbered_lines(lines: list[str]) -> dict[int, str] | None:
         if len(set(names.values())) == len(lines) > 1 and min(names) < 2 and max(names) - min(names) < len(lines):
             return names
     return None
+
+
+@functools.cache
+def numbered_points(count: int) -> tuple[str, ...]:
+    """Names for keypoints that have none."""
+    return tuple(map(str, range(count)))
 
 
 def numbered_classes(records: list[Record]) -> dict[str, int | str]:

@@ -48,6 +48,7 @@ class Tree:
         self.path, self.class_depth, self.label_column, self.known = path, class_depth, label_column, known
         self.mask_folder = mask_folder or known.conventions.mask_folder
         self._keys: dict[Path, frozenset[str]] = {}
+        self.wants_points = False  # whether it is read for its keypoints
         self.named_file = path if path.is_file() else None
         self.root = path.parent if self.named_file else path
         if self.named_file and re.match("annot|label", self.root.resolve().name.lower()):

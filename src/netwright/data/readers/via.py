@@ -11,7 +11,7 @@ from netwright.core.errors import InputError
 from netwright.data.readers import shapes
 from netwright.data.readers.documents import naming, read_json
 from netwright.data.readers.listings import drawn, only_label, read_listings
-from netwright.data.readers.records import Annotations, Box, Record, named
+from netwright.data.readers.records import Annotations, Box, Point, Record, named
 from netwright.data.readers.rows import read_table, table_start
 from netwright.data.readers.tree import Tree
 
@@ -46,7 +46,10 @@ def _read(file: Path, column: str | None) -> Annotations:
                 if box := _shape(region["shape_attributes"], label):
                     record.boxes.append(box)
                 else:
-                    unused[str(region["shape_attributes"]["name"])] += 1
+                    shape = region["shape_attributes"]
+                    unused[str(shape["name"])] += 1
+                    if shape["name"] == "point":
+                        record.points.append(Point(label, float(shape["cx"]), float(shape["cy"])))
             records.append(record)
     return drawn(records, unused, file)
 

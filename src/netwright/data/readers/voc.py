@@ -1,14 +1,17 @@
 """Pascal VOC: one XML file for each image, with splits in `ImageSets` or in folder names."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from xml.etree.ElementTree import Element
 
 from netwright.core.errors import InputError
 from netwright.core.files import read_text
 from netwright.core.folders import is_image
 from netwright.data.dataset import Note, Role
-from netwright.data.readers.documents import read_xml, xml_root
+from netwright.data.readers import shapes
+from netwright.data.readers.documents import naming, read_xml, xml_root
 from netwright.data.readers.records import Annotations, Box, Record, class_name, declared_size, numbered_classes
 from netwright.data.readers.tree import Tree, fold, split_named
 
@@ -86,17 +89,33 @@ def _record(source: Path, image: Path, split: str | None) -> Record | None:
         name = class_name(element.findtext("name") or "")
         if not name:
             raise InputError(f"{source}, object {number}: it has no <name>.")
-        corners = []
+        difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
+        role, corners = Role.DIFFICULT if difficult else Role.OBJECT, []
+        with naming(f"{source}, object {number}"):
+            outlined = _outlined(element, name)
+        if outlined and element.find("bndbox") is None:
+            record.boxes.append(outlined._replace(role=role))
+            continue
         for tag in ("xmin", "ymin", "xmax", "ymax"):
             text = element.findtext(f"bndbox/{tag}")
             try:
                 corners.append(float(text or ""))
             except ValueError:
                 raise InputError(f"{source}, object {number}: <{tag}> should hold a number, not {text!r}.") from None
-        difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
         x1, y1, x2, y2 = corners
-        record.boxes.append(Box(x1, y1, x2, y2, name, Role.DIFFICULT if difficult else Role.OBJECT))
+        record.boxes.append(Box(x1, y1, x2, y2, name, role, outlined and outlined.outline))
     return record
+
+
+def _outlined(element: Element, name: str) -> Box | None:
+    """From roLabelImg's turned box, or from Roboflow's polygon."""
+    if (turned := element.find("robndbox")) is not None:
+        x, y, width, height, angle = (float(turned.findtext(tag, "")) for tag in ("cx", "cy", "w", "h", "angle"))
+        return shapes.rectangle(
+            (x - width / 2, y - height / 2, x + width / 2, y + height / 2), name, math.degrees(angle)
+        )
+    values = [float(each.text or "") for each in element.findall("polygon/*") if each.tag[1:].isdecimal()]
+    return shapes.polygon(zip(values[::2], values[1::2], strict=True), name) if values else None
 
 
 def _to_pixel_edges(records: list[Record], notes: list[Note]) -> None:

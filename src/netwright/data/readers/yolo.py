@@ -11,10 +11,10 @@ from netwright.core.files import SETTINGS, read_start, read_text
 from netwright.core.folders import is_image, list_files
 from netwright.data.dataset import SPLITS, Note
 from netwright.data.readers import dota
-from netwright.data.readers.documents import read_yaml
+from netwright.data.readers.documents import naming, read_yaml
 from netwright.data.readers.records import Annotations, Record, class_name, numbered_lines
 from netwright.data.readers.tree import Tree, fold, split_named, two_images
-from netwright.data.readers.yolo_rows import RowReader
+from netwright.data.readers.yolo_rows import RowReader, declared_points
 
 EXPECTED = "a YOLO data.yaml, or .txt labels in labels/ or beside the images"
 _SURVEYED, _UNTESTED = 50, "test image(s) without labels"
@@ -60,7 +60,9 @@ def read(tree: Tree, files: list[Path]) -> Annotations:
         expected = _label_folders(images[0][1].parent)[0] / f"{images[0][1].stem}.txt"
         raise InputError(f"{tree.path}: no image has a label file. They were expected at paths like {expected}.")
     names = _names_by_folder(config, files[0], tree, {label.parent for label in labels.values()}, result.used)
-    rows = RowReader(config.get("kpt_shape"))
+    with naming(files[0]):
+        points, result.mirrored = declared_points(config, checked=tree.wants_points)
+    rows = RowReader(points)
     for split, image in _with_labels(tree, images, labels, result):
         label = labels.get(image)
         boxes = rows.read(label, names[label.parent]) if label else []

@@ -3,11 +3,12 @@
 import math
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from netwright.core.errors import InputError
 from netwright.core.files import SINGLE, read_text
-from netwright.data.readers.records import Box, require_few_objects
+from netwright.core.skeleton import MOST_POINTS
+from netwright.data.readers.records import Box, Points, class_name, numbered_points, require_few_objects
 
 _KEYPOINTS = "Declare kpt_shape in the YAML file, or remove the keypoints."
 
@@ -19,12 +20,30 @@ class _LongRow(NamedTuple):
     stray: bool  # the second pair, as a vertex, lies far from the others
 
 
+def declared_points(config: dict[str, Any], *, checked: bool) -> tuple[tuple[str, ...] | None, tuple[int, ...]]:
+    """The keypoints' names in a YAML file, if it declares any; and which each one is in a mirror image. Unless they are
+    to be `checked`, they go unused, and none has a name."""
+    if "kpt_shape" not in config or not checked:
+        return () if "kpt_shape" in config else None, ()
+    shape, listed = config["kpt_shape"], config.get("kpt_names") or {}
+    if not isinstance(shape, list) or shape[1:] not in (["2"], ["3"]) or not 0 < int(shape[0]) <= MOST_POINTS:
+        raise ValueError(f"kpt_shape should be [points, 2] or [points, 3], with at most {MOST_POINTS} points")
+    count, mirrored = int(shape[0]), tuple(map(int, config.get("flip_idx") or ()))
+    if mirrored and not (
+        sorted(mirrored) == [mirrored[each] for each in mirrored if 0 <= each < len(mirrored)] == [*range(count)]
+    ):
+        raise ValueError(f"flip_idx should have each number from 0 to {count - 1}, and only swap pairs")
+    names = {tuple(map(class_name, each)) for each in (listed.values() if isinstance(listed, dict) else [listed])}
+    named = len(names) == 1 and len(set(*names)) == len(*names) == count
+    return names.pop() if named else numbered_points(count), mirrored
+
+
 class RowReader:
     """Reads all the label files of one data set, since only together do they show what long rows are."""
 
-    def __init__(self, keypoint_shape: object) -> None:
+    def __init__(self, points: tuple[str, ...] | None) -> None:
         self.seen: dict[int, str] = {}  # stands in for names where the data set gives none
-        self._has_keypoints = keypoint_shape is not None
+        self._points = points
         self._long_rows: list[_LongRow] = []
 
     def read(self, file: Path, names: dict[int, str]) -> list[Box]:
@@ -52,8 +71,9 @@ class RowReader:
             known = f"{min(names)} to {max(names)}" if names else "whole numbers from 0"
             raise InputError(f"{place}: the class {label:g} is out of range. The classes are {known}.")
         name = names.get(int(label)) or self.seen.setdefault(int(label), str(int(label)))
-        if self._has_keypoints:
-            values = values[:4]
+        points = None
+        if self._points is not None:
+            values, points = values[:4], self._keypoints(self._points, values[4:], place)
         if len(values) > 4 and _has_visibility_flags(values):
             raise InputError(f"{place}: this row holds keypoints. {_KEYPOINTS}")
         if len(values) < 4 or len(values) % 2:
@@ -65,11 +85,25 @@ class RowReader:
             raise InputError(f"{place}: the coordinates look like pixels. Divide them by the image's width and height.")
         if len(values) == 4:
             x, y, width, height = values
-            return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, name)
+            return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, name, points=points)
         self._long_rows.append(_long_row(values, place))
         if not all(map(math.isfinite, values)):
             return Box(math.nan, math.nan, math.nan, math.nan, name)
         return Box(min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), name, outline=[values])
+
+    @staticmethod
+    def _keypoints(names: tuple[str, ...], values: list[float], place: str) -> Points | None:
+        """Without flags, a point at 0, 0 or at a negative place is unlabelled."""
+        if not names or not values:
+            return Points((), ()) if values else None
+        if len(values) == 2 * len(names):
+            pairs = zip(values[::2], values[1::2], strict=True)
+            values = [value for x, y in pairs for value in (x, y, 2 * (min(x, y) >= 0 and max(x, y) > 0))]
+        if len(values) != 3 * len(names):
+            raise InputError(f"{place}: {len(values)} values follow the box, but kpt_shape has {len(names)} points.")
+        if any(2 < abs(value) < math.inf for value in (*values[::3], *values[1::3])):
+            raise InputError(f"{place}: the keypoints look like pixels. Divide them by the image's width and height.")
+        return Points(names, values)
 
 
 def _has_visibility_flags(values: list[float]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,11 @@ def analyse(scores: Scores, sure: Sequence[Detections], min_score: float) -> tup
     claimed = np.concatenate([each.found.scores[rows] for each, rows in zip(every, likely, strict=True)])
     right = np.concatenate([each.right[rows] for each, rows in zip(every, likely, strict=True)])
     sized = ((name, area) for name, area in SIZES.items() if truth.within(area).any())
-    return scores.summary(min_score) | {
+    figures = scores.summary(min_score)
+    if shapes := truth.samples[0].shapes:
+        plain = Truth([replace(each, shapes=None) for each in truth.samples], truth.classes, truth.cap)
+        figures = scores.precisions(shapes.METRIC) | figures | plain.score(scores.predictions).precisions("ap")
+    return figures | {
         "count_mae": float(np.abs(miscounts).mean()),
         "count_rmse": float(np.sqrt((miscounts**2).mean())),
         **operating_figures(images, classes),
@@ -84,7 +89,8 @@ def cases(images: Sequence[Matched], classes: Sequence[str], worst: int) -> list
     found = []
     for is_worst, i in chosen(errors[:, :2].sum(1) / (errors.sum(1) + 3), worst):
         remark = "{2} right, {0} missed, {1} false".format(*errors[i])
-        found.append(Case(is_worst, images[i].sample, images[i].found, remark, marks=_marks(images[i], classes)))
+        marks = None if images[i].found.shapes else _marks(images[i], classes)
+        found.append(Case(is_worst, images[i].sample, images[i].found, remark, marks=marks))
     return found
 
 

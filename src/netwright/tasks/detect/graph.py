@@ -1,7 +1,8 @@
 """The whole detector as one module, from uint8 pixels to final boxes. It is what is scored and what is exported."""
 
 from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +14,10 @@ from netwright.nets.dense_head import cell_table, decode_boxes, grid_shapes
 from netwright.nets.merger.merge import em_merge
 from netwright.nets.network import Network, normalise
 from netwright.nets.suppression import suppress
+from netwright.tasks.detect.branch import Branch
 
 _VOTE_IOU = 0.6
-Outputs = tuple[Tensor, Tensor, Tensor, Tensor]  # boxes, scores, labels and image indices
+Outputs = tuple[Tensor, ...]  # boxes, scores, labels, image indices, and any shapes
 
 
 class Suppression(NamedTuple):
@@ -28,6 +30,7 @@ class Candidates(NamedTuple):
     boxes: Tensor  # [N, n, 4]
     scores: Tensor  # [N, classes, n]
     overlaps: Tensor | None = None  # [N, 1, n]: Soft-IoU's estimates
+    maps: Sequence[Tensor] = ()  # a branch's
 
     @property
     def ranking(self) -> Tensor:
@@ -65,16 +68,21 @@ class DetectorGraph(nn.Module, ABC):
     def forward(self, images: Tensor) -> Outputs:
         return self.select(self.candidates(images), self.suppression)
 
+    def candidates(self, images: Tensor) -> Candidates:
+        outputs, maps = self.network.split(self.network(normalise(images)))
+        return self._decoded(outputs)._replace(maps=maps)
+
     @abstractmethod
-    def candidates(self, images: Tensor) -> Candidates: ...
+    def _decoded(self, outputs: list[Tensor]) -> Candidates: ...
 
     def select(self, candidates: Candidates, suppression: Suppression) -> Outputs:
         if suppression.method == "em-merger":
             return self.merger(suppression)(*candidates.above(suppression.floor))
-        boxes, scores = candidates.boxes, candidates.ranking
-        kept = suppress(boxes, scores, cap=self._cap, overlap=suppression.overlap, floor=suppression.floor)
-        image, label, place = kept.unbind(1)
-        return *self._kept(boxes, scores, image, label, place), *self._owners(image, label)
+        boxes, scores, branch = candidates.boxes, candidates.ranking, cast(Branch | None, self.network.branch)
+        overlap = branch.box_overlap(suppression.overlap) if branch else suppression.overlap
+        image, label, place = suppress(boxes, scores, cap=self._cap, overlap=overlap, floor=suppression.floor).unbind(1)
+        found = *self._kept(boxes, scores, image, label, place), *self._owners(image, label)
+        return branch.finish(candidates.maps, found, suppression.overlap) if branch else found
 
     def merger(self, suppression: Suppression) -> Merger:
         return Merger(self._classes, self._cap, suppression.overlap)
@@ -96,16 +104,17 @@ def detector_graph(network: Network, classes: int, cap: int, suppression: Suppre
 
 
 class _RetinaGraph(DetectorGraph):
-    def candidates(self, images: Tensor) -> Candidates:
-        logits, offsets, anchors, *overlaps = self.network(normalise(images))
-        return Candidates(decode(offsets, anchors), *(each.transpose(1, 2).sigmoid() for each in (logits, *overlaps)))
+    def _decoded(self, outputs: list[Tensor]) -> Candidates:
+        logits, offsets, anchors, *overlaps = outputs
+        scores, *estimates = (each.transpose(1, 2).sigmoid() for each in (logits, *overlaps))
+        return Candidates(decode(offsets, anchors), scores, estimates[0] if estimates else None)
 
 
 class _RegionGraph(DetectorGraph):
     """Each class has boxes of its own, so each is treated as if it were an image."""
 
-    def candidates(self, images: Tensor) -> Candidates:
-        boxes, scores = self.network(normalise(images))
+    def _decoded(self, outputs: list[Tensor]) -> Candidates:
+        boxes, scores = outputs
         count = int(scores.shape[1])
         boxes = boxes.expand(-1, -1, self._classes, -1).transpose(1, 2).reshape(-1, count, 4)
         return Candidates(boxes, scores.transpose(1, 2).reshape(-1, 1, count))
@@ -125,17 +134,16 @@ class _DenseGraph(DetectorGraph):
         self.register_buffer("cells", cell_table(size, strides, device))
         self.register_buffer("neighbours", _neighbours(grid_shapes(size, strides)).to(device))
 
-    def candidates(self, images: Tensor) -> Candidates:
+    def _decoded(self, outputs: list[Tensor]) -> Candidates:
         levels = [
-            level.reshape(-1, int(level.shape[1]), int(level.shape[2]) * int(level.shape[3]))
-            for level in self.network(normalise(images))
+            level.reshape(-1, int(level.shape[1]), int(level.shape[2]) * int(level.shape[3])) for level in outputs
         ]
         extra = [1] * self.network.architecture.soft_iou
         logits, sides, *overlaps = (torch.cat(levels, 2) if len(levels) > 1 else levels[0]).split(
             [self._classes, int(levels[0].shape[1]) - self._classes - sum(extra), *extra], 1
         )
         boxes = decode_boxes(sides, self.cells).transpose(1, 2)
-        return Candidates(boxes, *(each.sigmoid() for each in (logits, *overlaps)))
+        return Candidates(boxes, logits.sigmoid(), overlaps[0].sigmoid() if overlaps else None)
 
     def _kept(
         self, boxes: Tensor, scores: Tensor, image: Tensor, label: Tensor, place: Tensor

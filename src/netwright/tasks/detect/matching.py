@@ -1,4 +1,4 @@
-"""Pairs one image's detections with its labelled objects, at an IoU of 0.5."""
+"""Pairs one image's detections with its labelled objects."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from netwright.core.boxes import overlaps
 from netwright.data.dataset import Role, Sample
 from netwright.runtime.detections import Detections
 
@@ -25,15 +24,33 @@ class Pairs(NamedTuple):
     def of(cls, sample: Sample, found: Detections, least: float) -> Self:
         step, parts = _MOST_PAIRS // (len(sample.boxes) + 1) + 1, []
         for start in range(0, len(found) + 1, step):
-            table = overlaps(found.boxes[start : start + step], sample.boxes, sample.roles == Role.CROWD)
+            table = found.overlaps(slice(start, start + step), sample.boxes, sample.shapes, sample.roles == Role.CROWD)
             rows, columns = np.nonzero(table >= least)
             parts.append((rows + start, columns, table[rows, columns]))
         rows, columns, values = (np.concatenate(each) for each in zip(*parts, strict=True))
-        order = np.lexsort((-values, rows))
+        order = np.lexsort((-columns, -values, rows))  # of equals, COCO takes the last
         return cls(rows[order], columns[order], values[order])
 
     def where(self, chosen: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
         return zip(self.detections[chosen].tolist(), self.boxes[chosen].tolist(), strict=True)
+
+    def assigned(
+        self, labels: NDArray[np.int64], truths: NDArray[np.int64], roles: NDArray[np.int64], least: float
+    ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """Each detection's object, or -1; and whether it is to be ignored. `truths` are the objects' classes."""
+        targets, ignored, taken = np.full(len(labels), -1), np.zeros(len(labels), bool), set[int]()
+        same = (labels[self.detections] == truths[self.boxes]) & (self.overlaps >= least)
+        counted = roles[self.boxes] == Role.OBJECT
+        for detection, box in self.where(same & counted):
+            if box not in taken and targets[detection] < 0:
+                targets[detection] = box
+                taken.add(box)
+        for detection, box in self.where(same & ~counted):
+            if box not in taken and targets[detection] < 0 and not ignored[detection]:
+                ignored[detection] = True
+                if roles[box] != Role.CROWD:
+                    taken.add(box)
+        return targets, ignored
 
 
 class Matched(NamedTuple):
@@ -46,22 +63,10 @@ class Matched(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample, found: Detections, numbers: NDArray[np.int64], least: float = HIT) -> Self:
-        """As COCO does. `numbers` has each of the model's classes as the sample numbers it. Pairs that overlap by
-        `least` are kept."""
+        """As COCO does at an IoU of 0.5. `numbers` has each of the model's classes as the sample numbers it. Pairs
+        that overlap by `least` are kept."""
         labels, pairs = numbers[found.indices], Pairs.of(sample, found, least)
-        targets, ignored, taken = np.full(len(found), -1), np.zeros(len(found), bool), set[int]()
-        same = (labels[pairs.detections] == sample.labels[pairs.boxes]) & (pairs.overlaps >= HIT)
-        counted = sample.roles[pairs.boxes] == Role.OBJECT
-        for detection, box in pairs.where(same & counted):
-            if box not in taken and targets[detection] < 0:
-                targets[detection] = box
-                taken.add(box)
-        for detection, box in pairs.where(same & ~counted):
-            if box not in taken and targets[detection] < 0 and not ignored[detection]:
-                ignored[detection] = True
-                if sample.roles[box] != Role.CROWD:
-                    taken.add(box)
-        return cls(sample, found, labels, pairs, targets, ignored)
+        return cls(sample, found, labels, pairs, *pairs.assigned(labels, sample.labels, sample.roles, HIT))
 
     @property
     def right(self) -> NDArray[np.bool_]:

@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from netwright.core.boxes import areas
 from netwright.data.dataset import Role, Sample
 from netwright.runtime.detections import Detections
+from netwright.tasks.detect.matching import HIT, Pairs
 
 _ANY_AREA = 1e10
 _MOST_PAIRS = 5_000_000
 _RECALL_CAP = 300
+_OVERLAPS = np.linspace(HIT, 0.95, 10)
 _THRESHOLDS = np.arange(1, 100) / 100
 _GOOD_F1 = 0.97  # of the best; among such thresholds, counts decide
 
@@ -38,7 +40,8 @@ class Matches(NamedTuple):
 
 
 class Truth:
-    """The labels of some images, indexed once so that many models can be scored against them."""
+    """The labels of some images, indexed once so that many models can be scored against them. Objects that have
+    shapes are matched by those."""
 
     def __init__(self, samples: Sequence[Sample], classes: Sequence[str], cap: int) -> None:
         self.samples, self.classes, self.cap = samples, classes, cap
@@ -49,7 +52,7 @@ class Truth:
         # Matching holds every overlap of the images that it is given, so crowded ones go a few at a time.
         parts = np.cumsum([len(sample.labels) * cap for sample in samples]) // _MOST_PAIRS
         self._parts = [np.flatnonzero(parts == part).tolist() for part in np.unique(parts)]
-        self._indices = [self._index(images) for images in self._parts]
+        self._indices = [] if samples[0].shapes else [self._index(images) for images in self._parts]
 
     def within(self, area: tuple[float, float]) -> NDArray[np.int64]:
         """Each class's objects in a range of areas."""
@@ -62,13 +65,31 @@ class Truth:
         known = {name: label for label, name in enumerate(self.classes)}
         labels = np.array([known.get(name, -1) for name in predictions[0].classes])
         matches = [Matches(np.empty(0), *np.empty((3, 0), np.int64), *np.empty((2, 0, 10), bool))]
-        for images, index in zip(self._parts, self._indices, strict=True):
+        for i, found in enumerate(() if self._indices else predictions):
+            matches.append(self._match_shapes(i, found, labels[found.indices], area))
+        for images, index in zip(self._parts, self._indices, strict=False):
             rows = np.concatenate([
                 np.column_stack([np.full(len(found), i), _xywh(found.boxes), found.scores, labels[found.indices]])
                 for i, found in ((i, predictions[i]) for i in images)
             ])  # fmt: skip
             matches += self._match(index, rows[rows[:, 6] >= 0], area)
         return Scores(self, predictions, Matches(*map(np.concatenate, zip(*matches, strict=True))), self.within(area))
+
+    def _match_shapes(
+        self, image: int, found: Detections, labels: NDArray[np.int64], area: tuple[float, float]
+    ) -> Matches:
+        sample, order = self.samples[image], np.argsort(labels, kind="stable")
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+        labels, pairs = np.where(places < self.cap, labels, -1), Pairs.of(sample, found, HIT)
+        apart, strays = ((sizes < area[0]) | (sizes > area[1]) for sizes in map(areas, (sample.boxes, found.boxes)))
+        roles = np.where(apart & (sample.roles == Role.OBJECT), Role.DIFFICULT, sample.roles)
+        targets, ignored = np.transpose(
+            [pairs.assigned(labels, sample.labels, roles, each) for each in _OVERLAPS], (1, 2, 0)
+        )
+        ignored = (ignored > 0) | ((targets < 0) & strays[:, None])
+        columns = found.scores.astype(np.float64), np.full(len(found), image), labels, places, targets >= 0, ignored
+        return Matches._make(each[labels >= 0] for each in columns)
 
     def _index(self, images: list[int]) -> Any:
         samples = {i: self.samples[i] for i in images}
@@ -166,12 +187,17 @@ class Scores:
     def count_mae(self, min_score: float) -> float:
         return float(self.miscounts(min_score).mean())
 
+    def precisions(self, name: str) -> dict[str, float]:
+        return {
+            name: self.ap,
+            f"{name}50": float(self._precision[0].mean()),
+            f"{name}75": float(self._precision[5].mean()),
+        }
+
     def summary(self, min_score: float) -> dict[str, Any]:
         by_class = zip(self._present.tolist(), self._precision.mean(0).tolist(), strict=False)
         return {
-            "ap": self.ap,
-            "ap50": float(self._precision[0].mean()),
-            "ap75": float(self._precision[5].mean()),
+            **self.precisions("ap"),
             "ar300": float(self._recall.mean()),
             "count_mae": self.count_mae(min_score),
             "count_rmse": float(np.sqrt((self._count_errors([min_score]) ** 2).mean())),
@@ -194,22 +220,26 @@ class Objective:
     metric: str
     mean_count: float
 
+    @property
+    def counts(self) -> bool:
+        return self.metric == "count_mae"
+
     def threshold(self, scores: Scores) -> float:
-        return scores.best_threshold if self.metric == "ap" else scores.counting_threshold()
+        return scores.counting_threshold() if self.counts else scores.best_threshold
 
     def fitness(self, scores: Scores, floor: float = 0.0) -> float:
         """`floor` is the score under which the graph gives no boxes."""
-        if self.metric == "ap":
+        if not self.counts:
             return scores.ap
         return 1 / (1 + scores.count_mae(max(self.threshold(scores), floor)) / self.mean_count)
 
     def resampled(self, scores: Scores, min_score: float, weights: NDArray[np.float32]) -> NDArray[np.float64]:
-        if self.metric == "ap":
+        if not self.counts:
             return scores.resampled_ap(weights)
         return 1 / (1 + weights @ scores.miscounts(min_score) / weights.shape[1] / self.mean_count)
 
     def reported(self, fitness: float) -> float:
-        return fitness if self.metric == "ap" else (1 / fitness - 1) * self.mean_count
+        return (1 / fitness - 1) * self.mean_count if self.counts else fitness
 
 
 def precision_curve(hits: NDArray[np.bool_], counted: NDArray[np.bool_], objects: int) -> NDArray[np.float64]:

@@ -1,7 +1,7 @@
 """A batch's labels, and matching anchors or regions with them."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ class Targets(NamedTuple):
     class_weights: Tensor  # [classes]: how much an object of each counts
     size: Size  # of the batch's images
     generator: torch.Generator  # for losses that sample
+    shapes: Any = None  # what a branch learns
 
     def weights(self, matches: Tensor) -> Tensor:
         """How much each of `match`'s results counts in a loss."""

@@ -1,6 +1,5 @@
 """Scores detectors on one fixed list of images, and chooses their suppression and thresholds there."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +19,7 @@ from netwright.runtime.card import Thresholds
 from netwright.runtime.detections import Detections
 from netwright.runtime.seams import join
 from netwright.runtime.session import Infer
+from netwright.runtime.shapes import Reader
 from netwright.runtime.tiles import Layout
 from netwright.tasks.assessment import FEW, Assessment, resampling
 from netwright.tasks.base import Labeller, Validator, batch_size
@@ -44,7 +44,10 @@ _Infer = Callable[[Pixels], list[_Rows]]
 
 
 class DetectionValidator(Validator):
-    def __init__(self, truth: Truth, cache: ImageCache, objective: Objective, options: Sequence[Suppression]) -> None:
+    def __init__(
+        self, truth: Truth, cache: ImageCache, objective: Objective, options: Sequence[Suppression], read: Reader | None
+    ) -> None:
+        self._read = read
         self._truth, self._cache, self._objective, self._options = truth, cache, objective, options
 
     def score(self, network: Network) -> float:
@@ -60,7 +63,11 @@ class DetectionValidator(Validator):
             rows.append(np.zeros((len(some), len(self._truth.classes)), np.float32))
             np.maximum.at(rows[-1], (objects, found.indices[detections]), found.scores[detections])
             labels.append(sample.labels[some])
-        return Response(scores.ap, 0, np.concatenate(labels), np.concatenate(rows))
+        return Response(self._evidence(scores), 0, np.concatenate(labels), np.concatenate(rows))
+
+    def _evidence(self, scores: Scores) -> float:
+        """The score by which flips are judged."""
+        return scores.ap
 
     def tune(self, network: Network) -> list[Suppression]:
         fitnesses = [self._objective.fitness(scores) for scores in self.compare(network, self._options)]
@@ -97,7 +104,7 @@ class DetectionValidator(Validator):
     def _across_classes(self, sure: list[Detections]) -> float | None:
         """Whether F1 gains if an object gets one class. Counting was scored without that."""
         fewer, truth = [each.without_rivals(_RIVALS) for each in sure], self._truth
-        if self._objective.metric != "ap" or sum(map(len, fewer)) == sum(map(len, sure)):
+        if self._objective.counts or sum(map(len, fewer)) == sum(map(len, sure)):
             return None
         before, after = (operating_figures(matched(truth, each), truth.classes)["f1"] for each in (sure, fewer))
         return _RIVALS if after > before else None
@@ -109,9 +116,8 @@ class DetectionValidator(Validator):
         def labelled(sample: Sample, found: Detections) -> Sample:
             ratios = found.scores / thresholds[found.indices]
             kept, roles = ratios >= _DOUBTFUL, np.where(ratios >= 1, Role.OBJECT, Role.DIFFICULT)
-            return replace(
-                sample, boxes=found.boxes[kept], labels=found.indices[kept].astype(np.int64), roles=roles[kept]
-            )
+            labels, shapes = found.indices[kept].astype(np.int64), found.shapes and found.shapes[kept].as_labels()
+            return replace(sample, boxes=found.boxes[kept], labels=labels, roles=roles[kept], shapes=shapes)
 
         def label(samples: Sequence[Sample]) -> list[Sample]:
             predictions = self._predictions(samples, infer, network.architecture, batch_size(network), NO_FLIPS)
@@ -149,8 +155,9 @@ class DetectionValidator(Validator):
         @torch.no_grad()
         def infer(images: Pixels) -> list[_Rows]:
             candidates = graph.candidates(torch.from_numpy(images).to(device))
-            if device.type == "mps":  # which lacks the float64 that EM-Merger needs
-                candidates = Candidates(*(each.cpu() for each in candidates if each is not None))
+            if device.type == "mps" and not candidates.maps:  # which lacks the float64 that EM-Merger needs
+                boxes, scores, overlaps, _ = candidates
+                candidates = Candidates(boxes.cpu(), scores.cpu(), None if overlaps is None else overlaps.cpu())
             return [[output.cpu().numpy() for output in graph.select(candidates, option)] for option in options]
 
         return infer
@@ -169,10 +176,10 @@ class DetectionValidator(Validator):
                 [self._found(rows, place, tile.size) for rows in results]
                 for (results, place), tile in zip(tiles, layout.tiles, strict=True)
             )
-            predictions.append([join(layout, each) for each in zip(*parts, strict=True)])
-            for found, axis in itertools.product(predictions[-1], np.flatnonzero(flips.ways).tolist()):
-                found.boxes[:, [axis, axis + 2]] = layout.original[axis] - found.boxes[:, [axis + 2, axis]]
+            found = [join(layout, each) for each in zip(*parts, strict=True)]
+            back = np.where(flips.ways, -1, 1), np.multiply(flips.ways, layout.original), layout.original
+            predictions.append([each.moved(*back) for each in found] if any(flips.ways) else found)
         return predictions
 
     def _found(self, rows: _Rows, image: int, visible: tuple[int, int]) -> Detections:
-        return Detections.from_outputs(rows, image, visible, self._truth.classes, self._truth.classes)
+        return Detections.from_outputs(rows, image, visible, self._truth.classes, self._truth.classes, self._read)

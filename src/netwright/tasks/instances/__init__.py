@@ -1,0 +1,1 @@
+"""Instance segmentation: detections that carry a mask."""

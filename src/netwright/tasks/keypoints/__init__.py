@@ -1,0 +1,1 @@
+"""Pose estimation: detections that carry keypoints."""

@@ -1,0 +1,1 @@
+"""Oriented detection: detections that carry a turned box."""
