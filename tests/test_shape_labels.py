@@ -227,7 +227,7 @@ def colours(pixels, images, points):
 @pytest.mark.parametrize("seed", range(3))
 def test_shapes_follow_the_pixels_through_augmentation(darts, seed):
     pixels, regions, masks = augmented(darts, "instances", seed)
-    seen, inside = colours(pixels, regions.images, lattice(regions.boxes, SIDE, MARGIN))
+    seen, inside = colours(pixels, regions.images, np.dstack(lattice(regions.boxes, SIDE, MARGIN)))
     assert (((seen.max(2) > 150) & inside) == masks.flatten(1).numpy()).mean() > 0.97
 
     pixels, regions, corners = augmented(darts, "oriented", seed)

@@ -1,6 +1,7 @@
 """`predict --labels`: predictions as a data set, which labelling tools and `search` read."""
 
 import csv
+import functools
 import json
 import shutil
 from collections.abc import Sequence
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from netwright.cli.inputs import Seen
 from netwright.cli.tables import as_text
@@ -74,12 +74,12 @@ class Labels:
             document = {"images": self._images, "annotations": self._annotations, "categories": categories}
             write_text(folder / "annotations.json", json.dumps({"info": {"description": _NOTICE}} | document))
         elif self._format == "yolo":
-            fields: dict[str, Any] = {"names": classes}
+            spelt = functools.partial(json.dumps, ensure_ascii=False)
+            lines = ["train: images", "val: images", f"names: {spelt(classes)}"]
             if skeleton:
-                fields |= {"kpt_shape": [len(skeleton.names), 3], "flip_idx": list(skeleton.mirrored)}
-                fields |= {"kpt_names": {i: list(skeleton.names) for i in range(len(classes))}}
-            text = yaml.safe_dump(fields, allow_unicode=True, default_flow_style=None, sort_keys=False)
-            write_text(folder / "data.yaml", f"train: images\nval: images\n{text}")
+                lines += f"kpt_shape: [{len(skeleton.names)}, 3]", f"flip_idx: {spelt(skeleton.mirrored)}", "kpt_names:"
+                lines += (f"  {i}: {spelt(skeleton.names)}" for i in range(len(classes)))
+            write_text(folder / "data.yaml", "\n".join([*lines, ""]))
         elif self._format == "masks":
             table = [{"id": i, "name": name} for i, name in enumerate(classes)]
             write_text(folder / "classes.json", json.dumps(table, indent=1))

@@ -33,6 +33,7 @@ class TaskSpec:
     class_metric: str = ""  # the name of each class's figure
     options: frozenset[str] = frozenset()  # those that it takes, of the ones that only some tasks do
     spaces: tuple[str, ...] = ("auto",)
+    object_side: int = 19  # pixels that small objects should span in a search's first guess
     has_points: bool = False  # whether its objects have a skeleton
     has_classes: bool = True  # whether its models know the labels by name
     open_set: bool = False  # whether labels are identities, of which validation has others than training
@@ -158,6 +159,8 @@ TASKS = {  # where a format serves several, the first is the default
         ),
         _with_shapes("instances", "instance segmenters", "mask_logits", "mask", _OUTLINED),
         _with_shapes("oriented", "oriented detectors", "corners", "oriented", _OUTLINED),
-        _with_shapes("keypoints", "keypoint detectors", "keypoints", "keypoint", _POINTED, has_points=True),
+        _with_shapes(
+            "keypoints", "keypoint detectors", "keypoints", "keypoint", _POINTED, has_points=True, object_side=30
+        ),
     )
 }

@@ -67,10 +67,10 @@ def _int8(scheme: Scheme, runtime: str | None, original: Original) -> Converted:
     from netwright.deploy.raw import cut
 
     def packed(graph: bytes) -> Converted:
-        return _opened(*raw_files(original.graph, runtime, graph)) if runtime else _whole("onnxruntime", graph)
+        return _opened(*raw_files(raw._replace(graph=graph), runtime)) if raw else _whole("onnxruntime", graph)
 
-    plain = cut(original.graph).graph if runtime else original.graph
-
+    raw = cut(original.graph) if runtime else None
+    plain = raw.graph if raw else original.graph
     for graph, account in attempts(plain, original.inputs, scheme, raw=bool(runtime)):
         if graph != plain and original.agreement((converted := packed(graph)).infer) >= CLOSE_ENOUGH:
             return converted._replace(precision="int8", note=account)

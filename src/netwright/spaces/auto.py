@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from netwright.core.architecture import Architecture
 from netwright.core.parts import STRIDES, DenseHead, MaskHead, PyramidNeck, TimmBackbone
+from netwright.core.task_spec import TASKS
 from netwright.data.statistics import Statistics
 from netwright.nets.families import FAMILIES
 from netwright.spaces.edits import Edit, Editing, beside, cut_backbone, other_depths
@@ -20,7 +21,6 @@ _ACCURATE_FAMILY, _STEPS_FOR_ACCURACY = "mobilenetv3-large", 16_000  # with fewe
 _STEPS_FOR_A_BLOCK = 800  # a seed keeps a block at stride 16 for each so many steps that the budget pays for
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256)
 _CONTEXTS = _HEAD_DEPTHS = range(4)
-_SMALL_OBJECT = 19  # pixels that the small objects should span in the seed architecture
 _USEFUL_SIDE = 256  # the seed architecture is no smaller, unless the images are
 _STEPS_FOR_A_FAMILY = 3500  # a family is tried only if the budget pays for this many of its steps
 
@@ -68,7 +68,8 @@ class AutoSpace(Editing):
         self._blocks = round(step_budget / _STEPS_FOR_A_BLOCK)
         side = self._enlargement * statistics.image_side
         self._most_side: float = max(frame(min(max(1.5 * side, 96), 768 * self._scale, 2048), 1))
-        wanted = max(_SMALL_OBJECT / statistics.small, _USEFUL_SIDE) * self._scale**0.7
+        object_side = TASKS[task.get("task", "detect")].object_side
+        wanted = max(object_side / statistics.small, _USEFUL_SIDE) * self._scale**0.7
         self._side = bound.side(min(wanted, max(side, 64), self._most_side / 1.25), statistics.aspect)
         self._most_side = max(self._most_side, self._side)
         self.sizer = Sizer.of(statistics, self._side, tiles, bound)

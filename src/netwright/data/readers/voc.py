@@ -114,8 +114,8 @@ def _outlined(element: Element, name: str) -> Box | None:
         return shapes.rectangle(
             (x - width / 2, y - height / 2, x + width / 2, y + height / 2), name, math.degrees(angle)
         )
-    values = [float(each.text or "") for each in element.findall("polygon/*") if each.tag[1:].isdecimal()]
-    return shapes.polygon(zip(values[::2], values[1::2], strict=True), name) if values else None
+    values = [float(each.text) for each in element.findall("polygon/*") if each.tag[1:].isdecimal() and each.text]
+    return shapes.polygon(zip(values[::2], values[1::2], strict=False), name) if len(values) > 1 else None
 
 
 def _to_pixel_edges(records: list[Record], notes: list[Note]) -> None:

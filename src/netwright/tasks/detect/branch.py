@@ -20,6 +20,8 @@ _FINEST, _FINE_WIDTHS = 4, {4: 16}  # by stride; coarser maps have COARSE_WIDTH 
 _SURVEY = 5  # points along each side of a box, at which the coarse map is read
 SPARE = 2  # boxes that are added to those found, since not every runtime can compute with none
 
+type Points = tuple[Tensor, Tensor]  # x and y, each [n, m]. As pairs in one tensor they take much longer to compute.
+
 
 class Regions(NamedTuple):
     boxes: Tensor  # [n, 4]
@@ -83,15 +85,18 @@ class Branch(nn.Module, ABC):
         sides = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1).log() - 4
         return self.surveyor(torch.cat([seen, sides], 1), self.classes[regions.labels])
 
-    def read(self, maps: Sequence[Tensor], which: int, points: Tensor, images: Tensor) -> Tensor:
-        """[channels, n, m]: one of the maps at [n, m, 2] points. A batch's maps are stacked, and read as one."""
+    def read(self, maps: Sequence[Tensor], which: int, points: Points, images: Tensor) -> Tensor:
+        """[channels, n, m]: one of the maps at some points. A batch's maps are stacked, and read as one."""
         x = maps[which].float()
         channels, rows, columns = (int(each) for each in x.shape[1:])
         stacked = x.transpose(0, 1).reshape(1, channels, -1, columns)
-        across, down = (points * (1 / self.strides[which])).unbind(2)
-        down = down.clamp(0.5, rows - 0.5) + (images * rows)[:, None].float()
-        grid = torch.stack([across * (2 / columns), down * 2 / stacked.shape[2]], 2) - 1
-        return functional.grid_sample(stacked, grid[None], padding_mode="border", align_corners=False)[0]
+        stride = self.strides[which]
+        across, down = (
+            each.clamp(stride / 2, stride * (side - 0.5)) for each, side in zip(points, (columns, rows), strict=True)
+        )
+        down = (down + (images * (rows * stride))[:, None].float()) * (2 / stride) / stacked.shape[2]
+        grid = torch.stack([across * (2 / (columns * stride)), down], 2) - 1
+        return functional.grid_sample(stacked, grid[None], align_corners=False)[0]  # other paddings are slower
 
 
 class Perceptron(nn.Module):
@@ -124,10 +129,10 @@ def with_spare(regions: Regions) -> Regions:
     return Regions(functional.pad(boxes, (0, 0, 0, SPARE)), *(functional.pad(x, (0, SPARE)) for x in (labels, images)))
 
 
-def lattice(boxes: Tensor, side: int, margin: float = 0) -> Tensor:
-    """[n, side * side, 2]: the middles of the cells, row by row, of boxes that are widened by `margin` on each side."""
-    low, high = boxes[:, None, :2], boxes[:, None, 2:]
-    return low + (high - low) * unit_lattice(side, margin, boxes.device)
+def lattice(boxes: Tensor, side: int, margin: float = 0) -> Points:
+    """The middles of the cells, row by row, of boxes that are widened by `margin` on each side."""
+    (left, top, right, bottom), cells = boxes.split(1, 1), unit_lattice(side, margin, boxes.device)
+    return left + (right - left) * cells[:, 0], top + (bottom - top) * cells[:, 1]
 
 
 @lru_cache(32)

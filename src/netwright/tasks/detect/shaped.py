@@ -20,11 +20,12 @@ from netwright.tasks.detect.targets import Targets
 from netwright.tasks.detect.task import DetectionTask, Placed
 from netwright.tasks.detect.validator import SUPPRESSIONS
 
+FLOOR = 0.04  # the least score, above a plain detector's since each box takes more work
 _JITTER = 0.05  # the deviation of a box's side from its place, as a share of the box's extent
 
 
 class ShapedTask(DetectionTask):
-    suppressions = tuple(each for each in SUPPRESSIONS if each.method == "nms")
+    suppressions = tuple(each._replace(floor=FLOOR) for each in SUPPRESSIONS if each.method == "nms")
     regions, copies = 6, 3  # at most: for each image of a batch, and of one object
 
     @abstractmethod

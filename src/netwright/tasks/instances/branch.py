@@ -11,7 +11,7 @@ from netwright.core.architecture import Architecture
 from netwright.tasks.detect.branch import Branch, Regions, enlargement, lattice
 from netwright.tasks.instances.shapes import MARGIN, SIDE
 
-_PROTOTYPES, _PARTS = 4, 7  # the second along each side of a box
+_PROTOTYPES, _PARTS = 8, 7  # the second along each side of a box
 _WEIGHT = 3.0  # of the loss
 
 

@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from netwright.core.architecture import Architecture
-from netwright.tasks.detect.branch import SPARE, Branch, Perceptron, Regions, unit_lattice, with_spare
+from netwright.tasks.detect.branch import SPARE, Branch, Perceptron, Points, Regions, unit_lattice, with_spare
 from netwright.tasks.oriented.overlap import iou
 
 _CHANNELS, _SIDE, _MARGIN = 8, 9, 0.2  # of the second look
 _SAME_BOX = 0.8  # upright boxes with a higher IoU would get the same turned box
 _ROUNDS = 6  # of suppression. It equals greedy suppression unless a longer chain of boxes each beats the next.
-_WEIGHT = 2.0  # of the loss
+_GUESS_WEIGHT = 0.4  # in the loss
 
 
 class _Rectangles(NamedTuple):
@@ -26,15 +26,15 @@ class _Rectangles(NamedTuple):
     sides: Tensor
     directions: Tensor  # of the first side
 
-    def at(self, places: Tensor) -> Tensor:
-        """[n, m, 2] points, from their [m, 2] or [n, m, 2] places within each rectangle, from -0.5 to 0.5."""
-        along, across = (places * self.sides[:, None]).split(1, 2)
-        return self.centres[:, None] + along * self.directions[:, None] + across * _normal(self.directions)[:, None]
+    def at(self, along: Tensor, across: Tensor) -> Points:
+        """From [m] or [n, m] places within each rectangle, from -0.5 to 0.5."""
+        (x, y), (length, width), (cos, sin) = (each.split(1, 1) for each in self)
+        return x + length * cos * along - width * sin * across, y + length * sin * along + width * cos * across
 
     @property
     def corners(self) -> Tensor:
         upper = unit_lattice(2, 0.5, self.centres.device)[:2] - 0.5
-        return self.at(torch.cat([upper, -upper]))
+        return torch.stack(self.at(*torch.cat([upper, -upper]).unbind(1)), 2)
 
 
 class OrientedBranch(Branch):
@@ -47,14 +47,14 @@ class OrientedBranch(Branch):
         return self._refined(maps, regions, _decoded(self.survey(maps, regions), regions.boxes)).corners
 
     def _refined(self, maps: Sequence[Tensor], regions: Regions, first: _Rectangles) -> _Rectangles:
-        points = first.at(unit_lattice(_SIDE, _MARGIN, first.centres.device) - 0.5)
+        points = first.at(*(unit_lattice(_SIDE, _MARGIN, first.centres.device) - 0.5).unbind(1))
         seen = self.read(maps, 1, points, regions.images).permute(1, 0, 2).flatten(1)
         inputs = torch.cat([seen, first.sides.log() - 4, first.directions], 1)
         shift, growth, turn = (
             (0.2 * self.refiner(inputs, self.classes[regions.labels])).clamp(-1, 1).split([2, 2, 1], 1)
         )
         directions = _unit(first.directions + turn * _normal(first.directions))
-        return _Rectangles(first.at(shift[:, None])[:, 0], first.sides * growth.exp(), directions)
+        return _Rectangles(torch.cat(first.at(*shift.split(1, 1)), 1), first.sides * growth.exp(), directions)
 
     def losses(self, maps: Sequence[Tensor], regions: Regions, wanted: Tensor) -> dict[str, Tensor]:
         values = self.survey(maps, regions)
@@ -62,7 +62,7 @@ class OrientedBranch(Branch):
         corners, size = self._refined(maps, regions, first).corners, (wanted[:, 2] - wanted[:, 0]).norm(dim=1)
         distance = torch.stack([(corners - wanted.roll(i, 1)).norm(dim=2).mean(1) for i in range(4)]).amin(0) / size
         guess = functional.smooth_l1_loss(values, _encoded(wanted, regions.boxes), reduction="none", beta=0.1).sum(1)
-        return {"angle": guess, "corners": _WEIGHT * (1 - iou(corners, wanted, torch) + 2 * distance)}
+        return {"angle": _GUESS_WEIGHT * guess, "corners": 1 - iou(corners, wanted, torch) + 2 * distance}
 
     def box_overlap(self, overlap: float) -> float:
         return _SAME_BOX

@@ -16,7 +16,7 @@ from netwright.data.augment import Augmenter
 from netwright.data.dataset import Sample
 from netwright.data.uploading import upload
 from netwright.tasks.detect.graph import Suppression
-from netwright.tasks.detect.shaped import ShapedTask
+from netwright.tasks.detect.shaped import FLOOR, ShapedTask
 from netwright.tasks.detect.task import Placed
 from netwright.tasks.oriented.shapes import OrientedBoxes
 
@@ -25,7 +25,7 @@ _TILT = 0.2  # radians, by which an image that has an up and a down is turned at
 
 class OrientedTask(ShapedTask):
     regions, copies = 16, 4
-    suppressions = tuple(Suppression("nms", overlap) for overlap in (0.35, 0.2, 0.5))
+    suppressions = tuple(Suppression("nms", overlap, FLOOR) for overlap in (0.35, 0.2, 0.5))
 
     def wanted(self, crop: Placed, rows: NDArray[np.int64], boxes: object) -> NDArray[np.float64]:
         return cast(OrientedBoxes, crop.sample.shapes).corners[rows]
