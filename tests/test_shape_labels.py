@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -242,3 +243,24 @@ def test_shapes_follow_the_pixels_through_augmentation(darts, seed):
     assert whole.sum() > 20 and seen[inside].min() > 200
     (x, y), (across, down) = ((points[whole, i, :2] - points[whole, 0, :2]).T for i in (1, 2))
     assert (x * down - y * across < 0).all()  # the left fin stays on the left
+
+
+def test_points_without_boxes_and_flags_without_twos(tmp_path):
+    data, wanted = (
+        written(tmp_path / "cvat", cvat, True),
+        read_dataset(write_darts(tmp_path / "a", {"train": COUNT}), task="keypoints"),
+    )
+    for file in data.glob("*.xml"):
+        file.write_text(re.sub("<box .*?/>", "", file.read_text()))
+    assert "--task keypoints" in refusal("inspect", data)
+    dataset = read_dataset(data, task="keypoints")
+    assert dataset.classes == ("dart",)
+    for each in (dataset, wanted):
+        points = np.concatenate([sample.shapes.keypoints for sample in each.split("all")])
+        np.testing.assert_allclose(
+            np.sort(points[..., :2], 0), np.sort(np.concatenate([x[3] for x in SCENES.values()]), 0)
+        )
+    data = written(tmp_path / "yolo", yolo, True)
+    for file in data.glob("labels/*"):
+        file.write_text(file.read_text().replace("2.000000", "1"))
+    assert all(each.shapes.keypoints[..., 2].all() for each in read_dataset(data, task="keypoints").split("all"))

@@ -1,6 +1,8 @@
 """Instances, oriented boxes and keypoints, from training to each use of a model."""
 
 import json
+import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +14,10 @@ from pycocotools import mask as coco_mask
 import netwright
 from netwright.core.architecture import Architecture
 from netwright.core.parts import DenseHead, PyramidNeck, Tiling
+from netwright.data.augment import Augmenter
+from netwright.data.cache import ImageCache
 from netwright.data.reading import read_dataset
+from netwright.data.statistics import Statistics
 from netwright.deploy.export import export_onnx
 from netwright.engine import evaluator
 from netwright.runtime.detections import Detections
@@ -21,6 +26,7 @@ from netwright.runtime.session import open_graph
 from netwright.runtime.tiles import Layout
 from netwright.spaces.edits import cut_backbone
 from netwright.tasks.instances.shapes import SIDE, Masks
+from netwright.training.transfer import delivered_network
 
 SMALL = Architecture(
     size=(128, 96),
@@ -131,3 +137,18 @@ def test_a_mask_that_no_tile_holds_whole_is_pieced_together():
     ]
     found = join(layout, parts)
     assert found.boxes.tolist() == [[30, 20, 150, 60]] and found.shapes.areas[0] == pytest.approx(120 * 40, rel=0.05)
+
+
+def test_a_model_s_own_labels_can_travel_to_a_worker_and_be_trained_on(trained, darts):
+    dataset, network = read_dataset(darts, task=trained.task), delivered_network(trained.recommended.path)
+    samples, cache = dataset.split("val"), ImageCache(128, None, folder=None, threads=1)
+    task = dataset.spec.load("training")(dataset, Statistics.of(samples), cache)
+    _, label = task.validator(samples).labeller(network)
+    taught = pickle.loads(pickle.dumps(label([replace(each, shapes=None) for each in samples])))
+    overlaps = [
+        b.shapes.overlaps(a.shapes, a.roles > 0).max(0, initial=0) for a, b in zip(samples, taught, strict=True)
+    ]
+    assert np.nanmedian(np.concatenate(overlaps)) > 0.6
+    batch = task.batch(taught, network.architecture, Augmenter(np.random.default_rng(0)))
+    losses = task.losses(network, *batch)
+    assert len(losses) > 2 and all(0 < each < 30 for each in losses.values())

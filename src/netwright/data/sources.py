@@ -107,6 +107,7 @@ def _read(path: Path, options: SourceOptions) -> Source:
         raise InputError(f"{path}: its masks have {len(classes)} class(es), and a segmenter needs two. See --void.")
     if not any(sample.objects for samples in cleaned.splits.values() for sample in samples):
         ignored = any(record.boxes for record in annotations.records) * " All are crowds, difficult or to be ignored."
+        ignored += " It has points, which --task keypoints reads." * any(each.points for each in annotations.records)
         source = annotations.records[0].source
         raise InputError(f"{path} has no labelled objects in its {name} annotations, such as {source}.{ignored}")
     cleaned.notes += accounting.file_notes(path, accounting.unused_files(tree, annotations))

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from netwright.core.files import Value
 from netwright.core.recipe import Share, doublings
 
-_PACE_FOR_A_SECOND = 4  # one minute then reaches ResNet-18, and two minutes ResNet-101
+_PACE_FOR_A_SECOND = 4  # a few minutes then reach ResNet-101
 
 
 class Speed(NamedTuple):

@@ -20,6 +20,7 @@ _LEAST_MEMORY = 3e9  # bytes. Exporting one takes over a gigabyte, beside all el
 _LEAST_SECONDS, _LEAST_PASSES = 60, 1500  # the shorter of these is the least budget for one that the user named
 _LEAST_SIDE = 96  # of the images. In thumbnails, a transformer's patches see too little.
 _MOST_VALIDATION = 500  # images that the estimate allows for
+_FOR_BOXES = 0.4  # of its share, if it only joins the front. It seldom beats what its time would give a fast detector.
 ENOUGH_TO_LABEL = 2000  # unlabelled images, if there are so many
 
 
@@ -43,20 +44,20 @@ def choose_teacher(
     if not (named or (request["teacher"] == "auto" and _suits(request, dataset, statistics))):
         return None
     distils, unlabelled = bool(recipe.distillation) and dataset.spec.labels == "image", len(dataset.unlabelled)
-    pace, on_device = (
-        speed.cpu_pace,
-        speed.cpu_pace * speed.seconds / speed.steps,
-    )  # an image's cost there, beside the CPU's
+    pace = speed.cpu_pace
+    on_device = pace * speed.seconds / speed.steps  # an image's cost there, beside the CPU's
     labelled = min(len(dataset.split("val")), _MOST_VALIDATION) + len(dataset.split("train")) * on_device
     candidates = teachers(named or DINOV2, options.auto_space(dataset, statistics, speed.search_steps, request.tiles))
     candidates = [each.replace(size=options.bound.fit(each.size)) for each in candidates]
     # To label boxes or masks, it must get through enough images to beat a fast model that labels them all.
     roles = [(True, labelled + min(unlabelled, ENOUGH_TO_LABEL) * on_device)] * bool(unlabelled and not distils)
+    alone = _FOR_BOXES if dataset.spec.labels == "boxes" and not named else 1
     for teaches, images in [*roles, (distils, labelled)] if named or not candidates[0].tiling else ():
         for teacher in candidates:
             seconds = steps_for_an_image(teacher) / pace
             useful = named or teaches or (request.searches and 1000 * seconds < request.most_ms)
-            if useful and _EXPORT_SECONDS + images * seconds <= policy.teacher_share * (1 + teaches) * speed.seconds:
+            share = policy.teacher_share * (2 if teaches else alone)
+            if useful and _EXPORT_SECONDS + images * seconds <= share * speed.seconds:
                 return teacher
     least = min(_LEAST_SECONDS, math.ceil(_LEAST_PASSES * steps_for_an_image(candidates[-1]) / pace))
     if named and request.budget < least:

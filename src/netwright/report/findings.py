@@ -50,6 +50,8 @@ def findings(figures: Mapping[str, Any], scores: Mapping[str, float], spec: Task
     names = list(dict.fromkeys([*confusion, *(name for row in confusion.values() for name in row)]))
     names.sort(key=lambda name: name == "(background)")
     wrong = [(n, truth, answer) for truth, row in confusion.items() for answer, n in row.items() if answer != truth]
+    if spec.shapes:  # whose `ap50` and `ap75` are those of the boxes
+        figures = {**figures, **{f"ap{at}": figures.get(f"{next(iter(spec.metrics))}{at}") for at in (50, 75)}}
     support, lost = figures.get("class_support", {}), figures.get("ap_lost", {})
     return {
         "totals": {title: figures[key] for key, title in _TOTALS.items() if figures.get(key) is not None},

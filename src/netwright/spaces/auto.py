@@ -49,6 +49,7 @@ class AutoSpace(Editing):
 
     stages: tuple[str, ...] = ("structure", "modules")
     _accurate_from: float = _STEPS_FOR_ACCURACY
+    _family_share = 0.55  # of the step budget that counts towards more families, since detectors train on large crops
     _enlargement = 1.0  # of the images, at most, in the seed architecture
 
     def __init__(
@@ -62,7 +63,8 @@ class AutoSpace(Editing):
     ) -> None:
         """`task` has the fields of an architecture that say what it is for."""
         self._statistics, self._task = statistics, task
-        self._scale, self.sources = budget_scale(step_budget), [*affordable_families(step_budget), _LEAN_FAMILY]
+        self._scale = budget_scale(step_budget)
+        self.sources = [*affordable_families(self._family_share * step_budget), _LEAN_FAMILY]
         if step_budget >= self._accurate_from:
             self.sources.append(_ACCURATE_FAMILY)
         self._blocks = round(step_budget / _STEPS_FOR_A_BLOCK)

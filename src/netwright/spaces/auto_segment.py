@@ -12,7 +12,7 @@ from netwright.spaces.edits import beside, cut_backbone
 class AutoSegmentSpace(AutoSpace):
     """Sizes in the statistics are those of regions' thickness."""
 
-    _accurate_from = math.inf
+    _accurate_from, _family_share = math.inf, 1.0
     _enlargement = 1.45  # pretrained features at stride 8 of an enlarged image beat those at stride 4 of the original
 
     def _seed_architecture(self) -> Own:

@@ -88,9 +88,7 @@ class Scheduler[S: Space](ABC):
         """About what it takes to export, score and time one model."""
         images, proxy = len(self.evaluator.validation), self._state.scoring_seconds
         scoring = proxy * images / len(self.evaluator.proxy)
-        if (
-            self._weights.trainer.device.type != "cpu"
-        ):  # a file is scored on the CPU, however fast the proxy scores were
+        if self._weights.trainer.device.type != "cpu":  # a file is scored on the CPU, however fast the proxy was
             scoring += images * fmean([each.latency_ms for each in self.log.active] or [0]) / 1000
         return 0.5 + _EXPORT_TIMINGS * self._state.timing_seconds + _BATCH_NORM_PASSES * proxy + scoring
 

@@ -1,12 +1,13 @@
 """Keypoints from what readers give: rows that belong to a box, or points that were drawn one by one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from netwright.core.boxes import areas
 from netwright.core.errors import InputError
 from netwright.core.skeleton import MOST_POINTS, Skeleton
+from netwright.data.readers.documents import naming
 from netwright.data.readers.records import Annotations, Box, Points, numbered_classes
 from netwright.data.shapes import Frame
 from netwright.tasks.keypoints.grouping import grouped
@@ -27,6 +28,9 @@ def prepare(annotations: Annotations, known: Skeleton | None) -> Skeleton | None
     source = annotations.records[0].source
     if len(names) > MOST_POINTS:
         raise InputError(f"{source}: the data has {len(names):,} keypoints, and the limit is {MOST_POINTS}.")
+    if not any(2 in each.values[2::3] for each in stated):  # such flags only say whether a point is there
+        with naming(source):
+            _change(annotations, _with_doubled_flags)
     if not (known and names):
         own = Skeleton.of(names)
         return own.replace(mirrored=annotations.mirrored) if annotations.mirrored else own
@@ -35,14 +39,17 @@ def prepare(annotations: Annotations, known: Skeleton | None) -> Skeleton | None
     if len(names) != len(known.names) or not any(all(map(str.isdecimal, each)) for each in (names, known.names)):
         raise InputError(f"{source} has the keypoints {', '.join(names)}, and should have {', '.join(known.names)}.")
     renamed = dict(zip(names, known.names, strict=True))
-    for record in annotations.records:
-        record.boxes = [
-            box._replace(points=box.points._replace(names=tuple(map(renamed.__getitem__, box.points.names))))
-            if box.points
-            else box
-            for box in record.boxes
-        ]
+    _change(annotations, lambda each: each._replace(names=tuple(renamed[name] for name in each.names)))
     return known
+
+
+def _change(annotations: Annotations, change: Callable[[Points], Points]) -> None:
+    for record in annotations.records:
+        record.boxes = [box._replace(points=change(box.points)) if box.points else box for box in record.boxes]
+
+
+def _with_doubled_flags(points: Points) -> Points:
+    return points._replace(values=[2 * each if i % 3 == 2 else each for i, each in enumerate(points.values)])
 
 
 def is_stated(box: Box) -> bool:
