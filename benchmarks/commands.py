@@ -56,8 +56,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--images", type=int, default=40, help="in each split of the smaller data")
-    parser.add_argument("--budget", default="45s")
+    parser.add_argument("--images", type=int, default=30, help="in each split of the smaller data")
+    parser.add_argument("--budget", default="40s")
     args = parser.parse_args()
     for task in args.tasks:
         run, out, cells = args.out / task, args.out / "scratch", {}

@@ -133,3 +133,12 @@ def test_a_search_is_timed_in_an_edge_runtime(fields, tmp_path, runtime):
     score = netwright.evaluate(netwright.load(run.path, runtime=runtime), fields)["miou"]
     assert score == pytest.approx(run.recommended.score, abs=0.02)
     assert "should be a folder" in refusal("export", run.path, "--format", runtime, "--out", tmp_path / "a.tflite")
+
+
+def test_the_simulation_follows_maps_of_odd_sizes():
+    architecture = PRESETS["mobilenetv3"].replace(size=(80, 48), task="instances")
+    graph = architecture.spec.load("training").build_graph(Builder(2).build(architecture), 2)
+    raw, planes = cut(trace_onnx(graph, architecture.size, architecture.spec.outputs)), PLANES[0, ..., :48, :80].copy()
+    found = Simulation(raw.graph)(torch.from_numpy(planes))
+    for name, wanted in zip(raw.outputs, open_graph(raw.graph, 1)(planes), strict=True):
+        np.testing.assert_allclose(found[name].detach(), wanted, atol=1e-3)

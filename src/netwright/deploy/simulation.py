@@ -23,6 +23,13 @@ def _sides(pads: Sequence[int]) -> tuple[int, ...]:
     return tuple(pads[:2])
 
 
+def _slice(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor, steps: Tensor | None = None) -> Tensor:
+    parts = [slice(None)] * x.ndim
+    for i, axis in enumerate(axes.tolist()):
+        parts[axis] = slice(int(starts[i]), int(ends[i]), None if steps is None else int(steps[i]))
+    return x[tuple(parts)]
+
+
 def _mean(x: Tensor, axes: Sequence[int] = (2, 3), keepdims: int = 1, **_: object) -> Tensor:
     return x.mean(list(axes), bool(keepdims))
 
@@ -41,7 +48,7 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "HardSwish": functional.hardswish,
     "HardSigmoid": lambda x, alpha, beta=0.5: (alpha * x + beta).clamp(0, 1),
     "Softmax": lambda x, axis=-1: x.softmax(axis),
-    "Slice": lambda x, start, end, axis: x.narrow(int(axis), int(start), int(end - start)),
+    "Slice": _slice,
     "Transpose": lambda x, perm: x.permute(perm),
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "ReduceMean": _mean,

@@ -1,6 +1,6 @@
 """The masks of the objects in one image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ from netwright.runtime.shapes import Colour, Shapes
 from netwright.tasks.instances import run_lengths
 
 SIDE, MARGIN = 28, 1 / 12  # a graph's mask has this many cells a side, and reaches so much of its box beyond each edge
-_TOLERANCE = 0.6  # pixels, by which a polygon may leave its mask's outline
+_TOLERANCE = 0.4  # pixels, by which a polygon may leave its mask's outline
 _OUTSIDE = -20.0  # a logit
 
 
@@ -60,13 +60,23 @@ class Masks(Shapes):
         import shapely
 
         found = []
-        for runs in self.runs:
-            corner, patch = self._patch(runs, 1)
-            rings: Any = contourpy.contour_generator(z=np.pad(patch, 1).astype(float)).lines(0.5)
-            outer = (shapely.Polygon(each) for each in map(shapely.LinearRing, rings) if each.is_ccw)
-            parts = sorted((each.simplify(_TOLERANCE) for each in outer), key=lambda each: -each.area)
-            found.append([shapely.get_coordinates(each)[:-1] + corner - 0.5 for each in parts])
+        for values, region in self._grids():
+            rings: Any = contourpy.contour_generator(z=np.pad(values, 1, constant_values=_OUTSIDE)).lines(0)
+            cell = (region[2:] - region[:2]) / np.maximum(values.shape[::-1], 1)
+            parts = [shapely.Polygon((region[:2] + (each - 0.5) * cell).clip(0, self.size)) for each in rings]
+            outer = sorted((each for each in parts if each.area and each.exterior.is_ccw), key=lambda each: -each.area)
+            lines = (shapely.LineString(each.exterior) for each in outer)
+            pairs = ((each.simplify(_TOLERANCE, preserve_topology=False).coords, each.coords) for each in lines)
+            found.append([np.array(simple if len(simple) > 3 else whole)[:-1] for simple, whole in pairs])
         return found
+
+    def _grids(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """For each mask, values that are above zero within it, and the region that they cover."""
+        if self.logits is not None and self.regions is not None:
+            yield from zip(self.logits, self.regions, strict=True)
+            return
+        for corner, patch in (self._patch(each, 1) for each in self.runs):
+            yield np.where(patch, -_OUTSIDE, _OUTSIDE), np.append(corner, corner + patch.shape[::-1])
 
     def at(self, x: NDArray[Any], y: NDArray[Any]) -> NDArray[np.bool_]:
         """[n, y, x]: whether each mask has the points of its own rows of `x` and `y`."""
