@@ -49,7 +49,9 @@ def jobs(task, run, data, out):
     yield predict, lambda: [each.to_dict() for each in netwright.load(run).stream(images)]
     if TASKS[task].advice:
         yield ["review", run, data], lambda: netwright.review(run, data)
-        yield ["tune", run, data, "--recall", 0.8, "--out", out], lambda: netwright.tune(run, data, recall=0.8, out=out)
+        name = netwright.load(run).classes[-1]
+        tune = ["tune", run, data, "--recall", 0.8, "--class", name, "--out", out]
+        yield tune, lambda: netwright.tune(run, data, recall=0.8, classes=[name], out=out)
 
 
 def main():
