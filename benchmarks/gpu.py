@@ -26,6 +26,7 @@ from netwright.data.synthetic import write_shelves
 from netwright.runs.store import Store
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from darts import write_darts
 from writers import write_blocks, write_patterns
 
 _LEAST_SECONDS = 45  # of a search
@@ -46,7 +47,7 @@ def search(data, args, budget, **options):
         "pretrained": bool(args.weights),
         "progress": lambda p: stage.__setitem__(0, p.stage),
     }
-    run = netwright.search(data, budget=budget, out=args.out / f"run-{data.name}", **options)
+    run = netwright.search(data, budget=budget, out=args.out / f"run-{options.get('task', data.name)}", **options)
     done.set()
     store, best = Store(run.path), run.models[-1]
     print(
@@ -72,6 +73,9 @@ def main():
     search(write_patterns(args.out / "classes", dict.fromkeys(("train", "val"), names[:8]), 30), args, _LEAST_SECONDS)
     identities = write_patterns(args.out / "identities", {"train": names[:30], "val": names[30:]}, 10)
     search(identities, args, _LEAST_SECONDS, task="embed")
+    darts = write_darts(args.out / "darts", counts, (320, 240))
+    for task in ("instances", "oriented", "keypoints"):
+        search(darts, args, _LEAST_SECONDS, task=task)
     if not args.data:
         write_shelves(args.out / "shelves", counts)
     dataset = prepared(args.data or args.out / "shelves", args.out / "boxes")

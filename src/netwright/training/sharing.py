@@ -5,7 +5,7 @@ columns, where it is narrower. The optimiser's state and the weight average are 
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
@@ -152,8 +152,6 @@ class Optimiser:
         self._parameters = [parameter for group in groups.values() for parameter, _ in group]
         self._slots = [slot for group in groups.values() for _, slot in group]
         self._by_muon = [key.muon for key, group in groups.items() for _ in group]
-        self.moments = [slot.first_moment for slot in itertools.compress(self._slots, self._by_muon)]  # Muon's
-        self.orthogonalise: Callable[..., list[Tensor]] = lambda *layers: list(map(muon.orthogonalised, layers))
 
     def gradients(self, loss: Tensor, scale: float = 1) -> list[Tensor]:
         """In their parameters' layout, which the fused kernel needs. A cell may leave a block or an input unread, and
@@ -166,8 +164,8 @@ class Optimiser:
     def directions(self, gradients: Sequence[Tensor]) -> list[Tensor]:
         """The steps of the layers that Muon trains. They take a while and change nothing, so they need no lock."""
         fresh = 1 - (1 - _FRESH) * self._recipe.betas[0]
-        latest = list(itertools.compress(gradients, self._by_muon))
-        return self.orthogonalise(*torch._foreach_lerp(self.moments, latest, fresh)) if latest else []
+        pairs = itertools.compress(zip(self._slots, gradients, strict=True), self._by_muon)
+        return [muon.orthogonalised(slot.first_moment.lerp(gradient, fresh)) for slot, gradient in pairs]
 
     @torch.no_grad()
     def update(self, gradients: Sequence[Tensor], learning_rate: float, directions: Sequence[Tensor] = ()) -> None:

@@ -27,7 +27,6 @@ from netwright.tasks.base import Task
 from netwright.training.device import has_bfloat16, release_memory, using_threads
 from netwright.training.distillation import Distiller
 from netwright.training.memory import persist
-from netwright.training.replay import Replays
 from netwright.training.sampling import Sampler, batches
 from netwright.training.schedule import LRSchedule
 from netwright.training.sharing import Optimiser, SharedWeights
@@ -85,7 +84,6 @@ class Trainer:
         self.half = torch.bfloat16 if has_bfloat16(device) else None if device.type == "cpu" else torch.float16
         self.repeatable = False  # whether to do without all that depends on timing
         self._loader: ThreadPoolExecutor | None = None
-        self._replays: Replays | None = None
         self.flips, self.steps, self._next_release = NO_FLIPS, 0, 0.0
         self.distiller: Distiller | None = None
         self.taught: Sequence[Sample] = ()  # with a model's labels
@@ -117,7 +115,7 @@ class Trainer:
                 return
 
     def _autocast(self, half: bool) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, self.half, cache_enabled=False) if half else nullcontext()
+        return torch.autocast(self.device.type, self.half) if half else nullcontext()
 
     def augmenter(self, rng: np.random.Generator) -> Augmenter:
         return Augmenter(rng, self._recipe, self.flips, self.device)
@@ -179,9 +177,6 @@ class Trainer:
             if self.device.type != "cpu":
                 stack.callback(self._stop_loading, shares)
                 self._loader = stack.enter_context(ThreadPoolExecutor(1))
-            if self.device.type == "cuda" and not self.repeatable:
-                self._replays = Replays()
-                stack.callback(self._stop_replaying)
             pool = stack.enter_context(ThreadPoolExecutor(threads))
             others = [pool.submit(take_steps, lambda: None) for _ in range(threads - 1)]
             take_steps(tick)
@@ -193,18 +188,6 @@ class Trainer:
         self._loader = None
         for learner in learners:
             learner.upcoming = None
-
-    def _stop_replaying(self) -> None:
-        if self._replays:
-            self._replays.close()
-        self._replays = None
-
-    def _record(self, learner: Learner, optimiser: Optimiser, batch: _Batch) -> None:
-        network = learner.network
-        if self._replays and not self.task.is_cached(network.architecture) and self._replays.is_due(network):
-            assert self._loader
-            self._loader.submit(lambda: None).result()  # it is idle after this
-            self._replays.record(network, optimiser, batch.images, lambda: self._autocast(self._in_half(learner)))
 
     @torch.no_grad()
     def recalibrate_batch_norm(self, learner: Learner, most: int, seconds: float = math.inf) -> Network:
@@ -239,7 +222,6 @@ class Trainer:
     def step(self, learner: Learner, optimiser: Optimiser, rate: float, progress: float, lock: threading.Lock) -> None:
         try:
             batch = self._next_batch(learner)
-            self._record(learner, optimiser, batch)
             lock.release()
             try:
                 gradients, losses = self._gradients(learner, optimiser, progress, batch)
@@ -250,7 +232,6 @@ class Trainer:
                 optimiser.update(gradients, rate, directions)
         except (RuntimeError, MemoryError) as error:
             self.steps -= 1  # it was counted as it began, for the other thread's sake
-            self._stop_replaying()
             if is_out_of_memory(error) and learner.batch_size > _LEAST_BATCH:
                 learner.batch_size, learner.upcoming = max(_LEAST_BATCH, learner.batch_size // 2), None
             else:
@@ -316,7 +297,7 @@ class Trainer:
         return gradients if finite else None, dict(zip(losses, values, strict=True))
 
     def _in_half(self, learner: Learner) -> bool:
-        return bool(self.half) and (self.device.type != "cpu" or (not self.repeatable and learner.prefers_half()))
+        return bool(self.half) and (self.device.type != "cpu" if self.repeatable else learner.prefers_half())
 
     def _set_training(self, network: Network) -> None:
         network.train()
