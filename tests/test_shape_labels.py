@@ -264,3 +264,9 @@ def test_points_without_boxes_and_flags_without_twos(tmp_path):
     for file in data.glob("labels/*"):
         file.write_text(file.read_text().replace("2.000000", "1"))
     assert all(each.shapes.keypoints[..., 2].all() for each in read_dataset(data, task="keypoints").split("all"))
+
+
+def test_points_that_share_a_name_are_numbered(tmp_path):
+    file = write_darts(tmp_path, {"train": COUNT}) / "annotations/instances_train.json"
+    file.write_text(file.read_text().replace("left_fin", "fin").replace("right_fin", "fin"))
+    assert read_dataset(tmp_path, task="keypoints").skeleton.names == ("0", "1", "2")

@@ -153,8 +153,8 @@ def test_the_default_has_a_teacher_only_where_the_budget_pays_for_it(shelves, tm
         statistics, settings = Statistics.of(data.split("train")), (SearchPolicy(), Recipe())
         return choose_teacher(request, data, statistics, settings, Speed(steps / 15, steps, 15))
 
-    assert chosen(1500) is None
-    assert chosen(2200).backbone.zoom < chosen(40_000).backbone.zoom
+    assert chosen(3750) is None
+    assert chosen(5500).backbone.zoom < chosen(40_000).backbone.zoom
     assert chosen(1500, teacher="dinov2").backbone.model == "dinov2"
     for options in ({"teacher": "none"}, {"pretrained": False}, {"max_latency": "5ms"}, {"space": "sm-nas"}):
         assert chosen(40_000, **options) is None

@@ -166,7 +166,8 @@ def _categories(document: dict[str, Any], file: Path) -> tuple[dict[int | str, s
                 raise ValueError("the name is empty")
             if names.setdefault(number, name) != name:
                 raise ValueError(f"the id {number!r} stands for both {names[number]!r} and {name!r}")
-            skeletons[number] = tuple(class_name(str(each)) for each in entry.get("keypoints") or ())
+            points = tuple(class_name(str(each)) for each in entry.get("keypoints") or ())
+            skeletons[number] = points if len(set(points)) == len(points) else numbered_points(len(points))
     return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0]))), skeletons
 
 
