@@ -149,7 +149,7 @@ def test_each_format_gives_the_same_shapes_and_names_their_task(tmp_path, task, 
     )
     plain = netwright.inspect(data)
     assert plain["task"] == "detect" and sorted(plain["classes"]) == sorted(CLASSES)
-    assert any(f"--task {task.replace('instances', 'oriented')}" in note["message"] for note in plain["notes"])
+    assert any(f"--task {task}" in note["message"] for note in plain["notes"])
 
 
 def test_coco_s_shapes_are_those_that_were_drawn(darts, tmp_path):

@@ -3,6 +3,7 @@
 import functools
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -227,3 +228,12 @@ def test_true_labels_keep_their_share_and_a_cached_network_gets_no_others(shelve
 )
 def test_impossible_teaching_is_refused(hub, shelves, tmp_path, options, cause):
     assert cause in refusal("search", shelves, *options, cwd=tmp_path)
+
+
+def test_a_resumed_run_keeps_the_weights_of_a_family_that_its_space_no_longer_has(monkeypatch):
+    monkeypatch.setattr(engine, "_pretrained", lambda families, *_: dict.fromkeys(families))
+    saved = SimpleNamespace(seeds=[(SimpleNamespace(sources=["resnet18"]), 1.0)])
+    assert list(engine._backbones(SimpleNamespace(sources=["mobilenetv4"]), saved, None, None)) == [
+        "mobilenetv4",
+        "resnet18",
+    ]

@@ -225,10 +225,12 @@ def _inherited(model: str | None) -> list[dict[str, Any]]:
 def _backbones(
     space: Space, saved: Calibration | None, budget: Budget, on_progress: ProgressCallback
 ) -> dict[str, Path]:
-    """The space loses a spare family whose weights cannot be had, unless the run has begun with it."""
+    """The space loses a spare family whose weights cannot be had, unless the run has begun with it. A run keeps the
+    families that it began with, whichever the space has now."""
     begun = {source for seed, _ in (saved.seeds if saved else ()) for source in seed.sources}
     spare = [each for each in space.sources if each in SPARE and each not in begun and isinstance(space, AutoSpace)]
-    files = _pretrained([each for each in space.sources if each not in spare], budget, on_progress)
+    needed = [each for each in dict.fromkeys([*space.sources, *sorted(begun)]) if each not in spare]
+    files = _pretrained(needed, budget, on_progress)
     for source in spare:
         try:
             files |= _pretrained([source], budget, on_progress)

@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-
 from netwright.core.errors import InputError
 from netwright.core.task_spec import TaskSpec
 from netwright.data.dataset import Note
@@ -87,10 +85,11 @@ def _pointed(annotations: Annotations) -> bool:
 def _richer(tree: Tree, annotations: Annotations, *, masks: bool) -> str:
     """What a plain detector would leave unused."""
     outlines = [box.outline for record in annotations.records for box in record.boxes if box.outline]
-    turned = all(isinstance(each, list) and len(each) == 1 and np.size(each[0]) == 8 for each in outlines)
+    parts = (part for each in outlines for part in (each if isinstance(each, list) else [None]))
+    turned = all(isinstance(each, list) and len(each) == 8 for each in parts)
     found = {
         ("masks", "segment"): masks,
-        ("turned boxes", "oriented"): outlines and turned,
+        ("outlines of four corners", "oriented, --task instances or --task segment"): outlines and turned,
         ("outlines", "instances or --task segment"): outlines and not turned,
         ("keypoints", "keypoints"): _pointed(annotations) or coco.keypoint_files(tree),
     }
